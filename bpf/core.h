@@ -1,0 +1,138 @@
+// SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
+// What all layers share: settings, per-task state, scope and the way out to Python.
+#pragma once
+#include "kernel.h"
+#include "records.h"
+
+#define RING_SIZE (16 << 20)
+
+const volatile struct settings settings SEC(".rodata.settings") = {};
+
+// Records are built in per-task memory, because uprobes and, on recent kernels, syscall
+// tracepoints can be preempted. A task's own probes never nest.
+struct scratch {
+	u64 given_address, argument_address, block_address;
+	u64 last_load_site, last_load_library, last_load_ns;
+	bool ioctl_pending;
+	union {
+		struct text_record text;
+		struct ioctl_record ioctl;
+		struct image_chunk chunk;
+	};
+};
+
+#define TASK_STORAGE(name, stored)                           \
+	struct {                                             \
+		MAP_NUMBER(type, BPF_MAP_TYPE_TASK_STORAGE); \
+		MAP_NUMBER(map_flags, BPF_F_NO_PREALLOC);    \
+		MAP_TYPE(key, int);                          \
+		MAP_TYPE(value, stored);                     \
+	} name SEC(".maps")
+
+#define TABLE(name, kind, entries, key_type, value_type) \
+	struct {                                         \
+		MAP_NUMBER(type, BPF_MAP_TYPE_##kind);   \
+		MAP_NUMBER(max_entries, entries);        \
+		MAP_TYPE(key, key_type);                 \
+		MAP_TYPE(value, value_type);             \
+	} name SEC(".maps")
+
+#define RING(name, bytes)                               \
+	struct {                                        \
+		MAP_NUMBER(type, BPF_MAP_TYPE_RINGBUF); \
+		MAP_NUMBER(max_entries, bytes);         \
+	} name SEC(".maps")
+
+TASK_STORAGE(lineages, struct lineage);
+TASK_STORAGE(scratches, struct scratch);
+TABLE(losses, ARRAY, LOSS_COUNT, u32, u64);
+TABLE(watched_cgroup, CGROUP_ARRAY, 1, u32, u32);
+RING(records, RING_SIZE);
+
+INLINE void count_loss(u32 cause)
+{
+	u64 *count = bpf_map_lookup_elem(&losses, &cause);
+
+	if (count)
+		__sync_fetch_and_add(count, 1);
+}
+
+INLINE void *task_state(void *map, struct task_struct *task)
+{
+	return bpf_task_storage_get(map, task, NULL, 0);
+}
+
+INLINE void *create_task_state(void *map, struct task_struct *task)
+{
+	void *state = bpf_task_storage_get(map, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
+
+	if (!state)
+		count_loss(LOSS_NO_MEMORY);
+	return state;
+}
+
+INLINE bool in_scope(const struct lineage *lineage)
+{
+	if (lineage && lineage->followed)
+		return true;
+	if (settings.scope == SCOPE_TREE || bpf_get_current_pid_tgid() >> 32 == settings.own_pid)
+		return false;
+	return settings.scope == SCOPE_NODE || bpf_current_task_under_cgroup(&watched_cgroup, 0) == 1;
+}
+
+#define PID_NAMESPACE_LEVELS 33
+
+// A task's process id as the monitor's /proc knows it.
+GLOBAL int visible_pid(u64 task_address)
+{
+	struct task_struct *task = (void *)task_address;
+
+	if (!settings.pid_namespace)
+		return READ(task, tgid);
+
+	struct pid *pid = READ(READ(task, group_leader), thread_pid);
+	struct upid *numbers = (void *)pid + FIELD_OFFSET(struct pid, numbers);
+	u32 level = READ(pid, level);
+
+	NO_UNROLL
+	for (u32 i = 0; i < PID_NAMESPACE_LEVELS && i <= level; i++) {
+		struct upid *number = (void *)numbers + i * sizeof(struct upid);
+
+		if (READ(READ(number, ns), ns.inum) == settings.pid_namespace)
+			return READ(number, nr);
+	}
+	return 0;
+}
+
+INLINE void fill_header(struct header *header, enum record_kind kind)
+{
+	u64 task = bpf_get_current_task();
+
+	header->time_ns = bpf_ktime_get_boot_ns();
+	header->pid = settings.pid_namespace ? visible_pid(task) : bpf_get_current_pid_tgid() >> 32;
+	header->kind = kind;
+}
+
+// Python polls on a timer, so a wake-up is spent only on a filling ring and on records that
+// send it to look at something short-lived.
+enum urgency { UNHURRIED, URGENT };
+
+INLINE bool submit(void *record, u64 size, enum urgency urgency)
+{
+	bool wake = urgency == URGENT || bpf_ringbuf_query(&records, BPF_RB_AVAIL_DATA) > RING_SIZE / 16;
+
+	if (!bpf_ringbuf_output(&records, record, size, wake ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP))
+		return true;
+	count_loss(LOSS_RING_FULL);
+	return false;
+}
+
+INLINE struct file *file_of_descriptor(struct task_struct *task, u32 descriptor)
+{
+	struct fdtable *table = task->files->fdt;
+	struct file *file = NULL;
+
+	if (descriptor < table->max_fds)
+		bpf_probe_read_kernel(&file, sizeof(file), table->fd + descriptor);
+	return file;
+}

@@ -1,0 +1,189 @@
+// SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
+// The device layer: notices copies of libcuda, and copies the GPU code handed to its load calls.
+#pragma once
+#include "arch.h"
+#include "process.h"
+
+#define FATBIN_WRAPPER_MAGIC 0x466243b1
+#define FATBIN_MAGIC 0xba55ed50
+#define ELF_MAGIC 0x464c457f
+#define IMAGE_PAGES 1024 // Python reads a larger image from the process
+#define PAGES_AT_ONCE 32
+#define FUNCTION_BITS 8
+#define SAME_CALL_NS 100000000
+
+// A ring of its own, so that large images never push events out.
+RING(images, 8 << 20);
+
+INLINE void notice_libcuda(struct task_struct *task, struct file *file, u64 address)
+{
+	char name[12] = {};
+
+	bpf_probe_read_kernel_str(name, sizeof(name), READ(READ(file, f_path.dentry), d_name.name));
+	if (!STARTS_WITH(name, "libcuda.so"))
+		return;
+
+	struct lineage *lineage = create_task_state(&lineages, task);
+	struct scratch *scratch = begin_record(task);
+
+	if (!lineage || !scratch)
+		return;
+	lineage->maps_libcuda = true;
+
+	struct text_record *record = start_text(scratch, RECORD_LIBCUDA_MAP, lineage);
+
+	record->number = address;
+	append_path(record, path_of_file(file), NULL);
+	submit_text(record, URGENT);
+}
+
+// A child inherits the mapping, and its probes must stay when the parent exits.
+INLINE void libcuda_inherited(struct task_struct *task, u64 child)
+{
+	struct scratch *scratch = begin_record(task);
+
+	if (!scratch)
+		return;
+
+	struct text_record *record = start_text(scratch, RECORD_LIBCUDA_FORK, NULL);
+
+	record->related_pid = visible_pid(child);
+	submit_text(record, UNHURRIED);
+}
+
+struct copy {
+	u64 address, offset, size;
+	u32 is_text;
+	u32 unused;
+};
+
+INLINE long read_user(void *to, u32 size, u64 from, const bool may_sleep)
+{
+	return may_sleep ? bpf_copy_from_user(to, size, from) : bpf_probe_read_user(to, size, from);
+}
+
+// Sends the rest of the current page. Returns true when the copy is over, whole or not.
+INLINE int copy_page(struct image_chunk *chunk, struct copy *copy, const bool may_sleep)
+{
+	if (!chunk || !copy || copy->offset >= copy->size)
+		return true;
+
+	u64 from = copy->address + copy->offset;
+	u64 length = PAGE_SIZE - from % PAGE_SIZE;
+
+	if (length > copy->size - copy->offset)
+		length = copy->size - copy->offset;
+	OPAQUE(length);
+	if (length > PAGE_SIZE || read_user(chunk->data, length, from, may_sleep))
+		return true;
+	if (copy->is_text) {
+		long with_nul = bpf_probe_read_user_str(chunk->data, length + 1, from);
+
+		// What lies behind the text is the tenant's data, and is not sent.
+		if (with_nul > 0 && with_nul <= length) {
+			length = with_nul;
+			copy->size = copy->offset + length;
+		}
+	}
+	chunk->offset = copy->offset;
+	copy->offset += length;
+	OPAQUE(length);
+	return length > PAGE_SIZE ||
+	       bpf_ringbuf_output(&images, chunk, offsetof(struct image_chunk, data) + length, BPF_RB_NO_WAKEUP);
+}
+
+// Works out how much to copy. Python measures the image again, with more care, before it hashes.
+INLINE void measure_image(struct copy *copy, const bool may_sleep)
+{
+	union {
+		u32 magic;
+		struct { u32 magic, version; u64 fatbin; } wrapper;
+		struct { u32 magic; u16 version, header_size; u64 size; } fatbin;
+		struct {
+			u8 ignored[32];
+			u64 segments_at, sections_at;
+			u32 flags;
+			u16 header_size, segment_size, segments, section_size, sections, names;
+		} elf;
+	} head = {};
+
+	read_user(&head, sizeof(head.wrapper), copy->address, may_sleep);
+	if (head.magic == FATBIN_WRAPPER_MAGIC) {
+		copy->address = head.wrapper.fatbin;
+		read_user(&head, sizeof(head.fatbin), copy->address, may_sleep);
+	}
+	if (head.magic == FATBIN_MAGIC) {
+		copy->size = head.fatbin.header_size + head.fatbin.size;
+	} else if (head.magic == ELF_MAGIC) {
+		read_user(&head, sizeof(head.elf), copy->address, may_sleep);
+
+		u64 segments_end = head.elf.segments_at + (u64)head.elf.segments * head.elf.segment_size;
+		u64 sections_end = head.elf.sections_at + (u64)head.elf.sections * head.elf.section_size;
+
+		copy->size = segments_end > sections_end ? segments_end : sections_end;
+	} else {
+		copy->is_text = true;
+		copy->size = IMAGE_PAGES * PAGE_SIZE;
+	}
+	if (copy->size > IMAGE_PAGES * PAGE_SIZE)
+		copy->size = 0;
+}
+
+#define COPY_FUNCTIONS(name, may_sleep)                                         \
+	GLOBAL int name##_page(struct image_chunk *chunk, struct copy *copy)    \
+	{                                                                       \
+		return copy_page(chunk, copy, may_sleep);                       \
+	}                                                                       \
+	GLOBAL int name##_pages(struct image_chunk *chunk, struct copy *copy)   \
+	{                                                                       \
+		NO_UNROLL                                                       \
+		for (int i = 0; i < PAGES_AT_ONCE; i++)                         \
+			if (name##_page(chunk, copy))                           \
+				return true;                                    \
+		return false;                                                   \
+	}
+COPY_FUNCTIONS(copy_resident, false)
+COPY_FUNCTIONS(copy_any, true)
+
+// Overlays show one file under several identities, so it can be probed twice. Those probes then
+// run one after the other for the same call.
+INLINE bool seen_through_other_library(struct scratch *scratch, u64 site, u64 library)
+{
+	return scratch->last_load_site == site && scratch->last_load_library != library &&
+	       bpf_ktime_get_boot_ns() - scratch->last_load_ns < SAME_CALL_NS;
+}
+
+// The probe's cookie is the library's number, followed by the function's in the lowest bits.
+// Every load function takes its image, or the name of its file, as the second argument.
+INLINE int module_loading(struct pt_regs *regs, const bool may_sleep)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+
+	if (!in_scope(task_state(&lineages, task)))
+		return 0;
+
+	struct scratch *scratch = begin_record(task);
+	u64 cookie = bpf_get_attach_cookie(regs), site = INSTRUCTION_POINTER(regs);
+
+	if (!scratch || seen_through_other_library(scratch, site, cookie >> FUNCTION_BITS))
+		return 0;
+
+	struct load_record record = { .probe = cookie, .thread = bpf_get_current_pid_tgid() };
+	struct copy copy = { .address = SECOND_FUNCTION_ARGUMENT(regs) };
+
+	fill_header(&record.header, RECORD_MODULE_LOAD);
+	measure_image(&copy, may_sleep);
+	record.address = copy.address;
+	scratch->chunk.time_ns = record.header.time_ns;
+	scratch->chunk.thread = record.thread;
+	NO_UNROLL
+	for (int i = 0; i < IMAGE_PAGES / PAGES_AT_ONCE; i++)
+		if (may_sleep ? copy_any_pages(&scratch->chunk, &copy) : copy_resident_pages(&scratch->chunk, &copy))
+			break;
+	submit(&record, sizeof(record), URGENT);
+
+	scratch->last_load_site = site;
+	scratch->last_load_library = cookie >> FUNCTION_BITS;
+	scratch->last_load_ns = bpf_ktime_get_boot_ns();
+	return 0;
+}

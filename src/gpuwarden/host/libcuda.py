@@ -1,0 +1,101 @@
+"""Finds copies of libcuda, and the places in them where GPU code is loaded."""
+
+import errno
+import glob
+import os
+import platform
+from typing import BinaryIO
+
+from elftools.elf.dynamic import DynamicSegment
+from elftools.elf.elffile import ELFFile
+
+# The position is what the kernel reports. Each takes its image or file as the second argument.
+IMAGE_FUNCTIONS = (
+    "cuModuleLoadData",
+    "cuLibraryLoadData",
+    "cuModuleLoadDataEx",
+    "cuModuleLoadFatBinary",
+)
+FILE_FUNCTIONS = ("cuModuleLoad", "cuLibraryLoadFromFile")
+LOAD_FUNCTIONS = IMAGE_FUNCTIONS + FILE_FUNCTIONS
+
+FILE_PREFIX = "libcuda.so"
+FOLDERS = (
+    f"/usr/lib/{platform.machine()}-linux-gnu",
+    f"/usr/lib/{platform.machine()}-linux-gnu/nvidia/current",
+    "/usr/lib64",
+    "/usr/lib",
+    "/usr/lib/wsl/lib",
+    "/usr/local/cuda/compat",
+    "/usr/local/nvidia/lib64",
+    "/home/kubernetes/bin/nvidia/lib64",
+    f"/run/nvidia/driver/usr/lib/{platform.machine()}-linux-gnu",
+    "/run/nvidia/driver/usr/lib64",
+    "/run/opengl-driver/lib",
+)
+LOADER_CACHE = "/etc/ld.so.cache"
+READ_LIMIT = 200_000  # libcuda needs a few thousand
+BYTE_LIMIT = 16 << 20
+
+
+def find_host_libcudas() -> list[str]:
+    folders = [*filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")), *FOLDERS]
+    paths = [
+        path for folder in folders for path in glob.glob(f"{glob.escape(folder)}/{FILE_PREFIX}*")
+    ]
+    paths += _in_loader_cache()
+    return sorted({os.path.realpath(path) for path in paths if os.path.isfile(path)})
+
+
+def is_libcuda(path: bytes) -> bool:
+    return os.path.basename(path).startswith(FILE_PREFIX.encode())
+
+
+def load_function_offsets(file: BinaryIO) -> dict[int, int]:
+    """File offsets by position in LOAD_FUNCTIONS, found as the dynamic loader would find them."""
+    try:
+        elf = ELFFile(_BudgetedFile(file))  # type: ignore[arg-type]
+        offsets: dict[int, int] = {}
+        for segment in elf.iter_segments():
+            if isinstance(segment, DynamicSegment):
+                offsets = _offsets(elf, segment)
+                break
+    # pyelftools can fail in any way on a file made to hurt it.
+    except Exception as error:
+        raise OSError(errno.ENOEXEC, "It is not a well-formed shared library") from error
+    return offsets
+
+
+def _offsets(elf: ELFFile, segment: DynamicSegment) -> dict[int, int]:
+    functions: dict[int, int] = {}  # by offset, so that aliases get one probe
+    for index, name in enumerate(LOAD_FUNCTIONS):
+        for symbol in segment.get_symbol_by_name(name) or ():
+            if symbol["st_shndx"] != "SHN_UNDEF":
+                for offset in elf.address_offsets(symbol["st_value"]):
+                    functions.setdefault(offset, index)
+    return {index: offset for offset, index in functions.items()}
+
+
+def _in_loader_cache() -> list[str]:
+    try:
+        with open(LOADER_CACHE, "rb") as cache:
+            strings = cache.read().split(b"\0")
+    except OSError:
+        return []
+    return [os.fsdecode(text) for text in strings if text.startswith(b"/") and is_libcuda(text)]
+
+
+class _BudgetedFile:
+    """Bounds the time and memory that a container's own library can cost."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._reads = self._bytes = 0
+        self.seek, self.tell = file.seek, file.tell
+
+    def read(self, size: int) -> bytes:
+        self._reads += 1
+        self._bytes += size
+        if size < 0 or self._reads > READ_LIMIT or self._bytes > BYTE_LIMIT:
+            raise OSError(errno.EFBIG, "Its tables are too large")
+        return self._file.read(size)

@@ -1,0 +1,68 @@
+"""Finds the container runtimes on this machine, and reads their command lines."""
+
+import os
+from typing import NamedTuple
+
+NAMES = ("runc", "docker-runc", "runc.amd64", "runc.arm64")
+FOLDERS = (
+    "/usr/local/sbin",
+    "/usr/local/bin",
+    "/usr/sbin",
+    "/usr/bin",
+    "/sbin",
+    "/bin",
+    "/usr/lib/cri-o-runc/sbin",
+    "/usr/libexec/crio",
+    "/snap/docker/current/bin",
+    "/snap/microk8s/current/bin",
+)
+
+# The verbs that run a workload or a hook.
+VERBS = ("create", "run", "restore", "start", "exec", "delete")
+_TAKES_VALUE = {
+    *("log", "log-format", "root", "criu", "rootless"),
+    *("bundle", "b", "console-socket", "pidfd-socket", "pid-file", "preserve-fds"),
+    *("cwd", "env", "e", "user", "u", "additional-gids", "g", "process", "p", "process-label"),
+    *("apparmor", "cap", "c", "cgroup"),
+    *("image-path", "work-path", "manage-cgroups-mode", "empty-ns"),
+    *("lsm-profile", "lsm-mount-context"),
+}
+
+
+class Invocation(NamedTuple):
+    verb: str
+    container_id: str
+    bundle: bytes | None
+
+
+def find_runtimes() -> list[str]:
+    folders = dict.fromkeys([*os.get_exec_path(), *FOLDERS])
+    candidates = (os.path.join(folder, name) for folder in folders for name in NAMES)
+    return sorted({os.path.realpath(path) for path in candidates if os.path.isfile(path)})
+
+
+def parse_invocation(arguments: list[bytes], cwd: bytes) -> Invocation | None:
+    """Keeps nothing else of the command line, which can hold secrets (`exec --env`)."""
+    words: list[bytes] = []
+    bundle = b""
+    remaining = iter(arguments[1:])
+    for argument in remaining:
+        if argument == b"--":
+            continue
+        if argument.startswith(b"-"):
+            name, has_value, value = argument.lstrip(b"-").partition(b"=")
+            if not has_value and os.fsdecode(name) in _TAKES_VALUE:
+                value = next(remaining, b"")
+            if name in (b"bundle", b"b"):
+                bundle = value
+        else:
+            words.append(argument)
+    verb = os.fsdecode(words[0]) if words else ""
+    if verb not in VERBS or len(words) < 2:
+        return None
+    has_bundle = verb in ("create", "run", "restore")
+    return Invocation(
+        verb,
+        words[1].decode("utf-8", "backslashreplace"),
+        os.path.normpath(os.path.join(cwd, bundle)) if has_bundle else None,
+    )

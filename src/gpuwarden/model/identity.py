@@ -1,0 +1,34 @@
+"""Who did something."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from gpuwarden.model.records import Role
+
+
+class Process(Struct, frozen=True, gc=False):
+    pid: int | None = None
+    comm: str | None = None
+    exe: str | None = None
+    ppid: int | None = None
+    uid: int | None = None
+    role: Role | None = None
+
+
+class Container(Struct, frozen=True, gc=False):
+    id: str
+    image: str | None = None
+    pod: str | None = None
+    namespace: str | None = None
+    bundle: str | None = None
+    rootfs: str | None = None
+
+
+class Gpu(Struct, frozen=True, gc=False):
+    minor: int
+
+
+class Actor(NamedTuple):
+    process: Process
+    container: Container | None

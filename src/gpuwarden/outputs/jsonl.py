@@ -1,0 +1,38 @@
+"""One JSON object per line."""
+
+import msgspec
+
+from gpuwarden.model.events import Event
+from gpuwarden.model.findings import Finding, Summary
+from gpuwarden.model.records import SourceInfo
+from gpuwarden.outputs.sink import Sink
+
+SCHEMA_VERSION = 1
+
+
+class JsonLines:
+    def __init__(self, sink: Sink) -> None:
+        self._sink = sink
+        self._encode = msgspec.json.Encoder().encode
+        self._set_node(None)
+
+    def begin(self, source: SourceInfo) -> None:
+        self._set_node(source.node)
+
+    def event(self, event: Event) -> None:
+        self._write("event", event)
+
+    def finding(self, finding: Finding) -> None:
+        self._write("finding", finding)
+
+    def summary(self, summary: Summary) -> None:
+        self._write("summary", summary)
+
+    def _set_node(self, node: str | None) -> None:
+        self._openings = {
+            name: self._encode({"schema_version": SCHEMA_VERSION, "node": node, "type": name})[:-1]
+            for name in ("event", "finding", "summary")
+        }
+
+    def _write(self, line_type: str, body: msgspec.Struct) -> None:
+        self._sink.write(b"%b,%b\n" % (self._openings[line_type], self._encode(body)[1:]))

@@ -1,0 +1,114 @@
+"""The report for people. Only the project's own prose is wrapped, so a path is never broken."""
+
+import os
+import textwrap
+from datetime import datetime
+
+from gpuwarden.model.events import Event, HookEvent
+from gpuwarden.model.findings import Finding, Severity, Summary
+from gpuwarden.model.records import SourceInfo
+from gpuwarden.model.text import counted
+from gpuwarden.outputs import describe
+from gpuwarden.outputs.escape import printable
+from gpuwarden.outputs.sink import Sink
+
+WIDTH = 100
+LABEL_WIDTH = 11
+BOLD, DIM = "1", "2"
+SEVERITY_STYLES = {
+    Severity.INFO: "1;34",
+    Severity.LOW: "1;36",
+    Severity.MEDIUM: "1;33",
+    Severity.HIGH: "1;31",
+    Severity.CRITICAL: "1;97;41",
+}
+
+
+class Text:
+    def __init__(self, sink: Sink, shows_events: bool) -> None:
+        self._sink = sink
+        self._shows_events = shows_events
+        self._coloured = (
+            sink.is_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        )
+        self._after_blank_line = True
+
+    def begin(self, source: SourceInfo) -> None:
+        for name, path in source.stand_ins.items():
+            self._line(self._styled(f"{path} is a stand-in for {name}, not a real GPU.", DIM))
+
+    def event(self, event: Event) -> None:
+        columns = (
+            self._styled(f"{event.time.astimezone():%H:%M:%S.%f}"[:-3], DIM) if event.time else "",
+            self._styled(f"{event.kind:<19}", BOLD),
+            self._styled(describe.describe_actor(event), DIM),
+            printable(describe.describe_event(event)),
+        )
+        self._line("  ".join(filter(None, columns)))
+
+    def finding(self, finding: Finding) -> None:
+        self._gap()
+        severity = self._styled(finding.severity.upper(), SEVERITY_STYLES[finding.severity])
+        self._line(f"{severity}  {self._styled(finding.title, BOLD)}")
+        self._line(f"  {printable(finding.message)}")
+        self._gap()
+        if finding.time:
+            self._row("time", _timestamp(finding.time))
+        if finding.container:
+            self._row("container", describe.describe_container(finding.container))
+        self._row("process", describe.describe_process(finding.process))
+        for event in finding.evidence:
+            if isinstance(event, HookEvent):
+                self._row("hook", f"{event.hook.path or 'unknown'} ({event.hook.stage or 'hook'})")
+                for name, value in event.variables.items():
+                    self._row("variable", f"{name}={value}")
+            self._row("evidence", f"{event.kind} {describe.describe_event(event)}")
+        self._row("rule", ", ".join([finding.rule, *finding.references]))
+        self._prose("next", finding.advice or "")
+        self._gap()
+
+    def summary(self, summary: Summary) -> None:
+        self._gap()
+        levels = ", ".join(f"{count:,} {level}" for level, count in summary.severities.items())
+        verdict = f"{counted(summary.findings, 'finding')} ({levels})" if levels else "No findings"
+        total = sum(summary.events.values())
+        lost = f"{counted(summary.dropped, 'record')} lost" if summary.dropped else "nothing lost"
+        self._line(self._styled(f"{verdict} in {counted(total, 'event')}; {lost}.", BOLD))
+        self._prose("events", _counts(summary.events))
+        self._prose("lost", _counts(summary.losses))
+        if summary.coverage.driver_version:
+            self._row("driver", summary.coverage.driver_version)
+        for note in summary.coverage.notes:
+            self._row("note", note)
+        if total and not self._shows_events:
+            self._row("next", "Add --events to list the events.")
+
+    def _row(self, label: str, text: str) -> None:
+        if text:
+            self._line(f"  {self._styled(label.ljust(LABEL_WIDTH), DIM)}{printable(text)}")
+
+    def _prose(self, label: str, text: str) -> None:
+        width = WIDTH - LABEL_WIDTH - 2
+        lines = textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
+        for index, line in enumerate(lines):
+            self._row("" if index else label, line)
+
+    def _styled(self, text: str, style: str) -> str:
+        text = printable(text)
+        return f"\x1b[{style}m{text}\x1b[0m" if self._coloured and text else text
+
+    def _gap(self) -> None:
+        if not self._after_blank_line:
+            self._line("")
+
+    def _line(self, text: str) -> None:
+        self._after_blank_line = not text
+        self._sink.write(f"{text}\n".encode())
+
+
+def _timestamp(time: datetime) -> str:
+    return time.astimezone().isoformat(" ", "milliseconds")
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items())

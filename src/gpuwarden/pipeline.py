@@ -1,0 +1,114 @@
+"""Wires records to the layers, their events to policy, and both to the output."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from gpuwarden.device.contexts import ContextTracker
+from gpuwarden.device.modules import module_loaded
+from gpuwarden.driver.layer import DriverLayer
+from gpuwarden.hooks.layer import HookLayer
+from gpuwarden.identity.tracker import IdentityTracker
+from gpuwarden.model import records
+from gpuwarden.model.events import Event, moment
+from gpuwarden.model.findings import Coverage, Severity, Summary
+from gpuwarden.outputs.sink import Output
+from gpuwarden.policy.engine import Engine
+from gpuwarden.policy.rules import Rule
+
+NOTE_LIMIT = 32
+LOSS_CAUSE_LIMIT = 32
+
+
+class Pipeline:
+    def __init__(
+        self, rules: list[Rule], output: Output, show_events: bool, driver_version: str | None
+    ) -> None:
+        self._output = output
+        self._show_events = show_events
+        self._engine = Engine(rules)
+        self._identities = IdentityTracker()
+        self._hooks = HookLayer()
+        self._driver = DriverLayer(driver_version)
+        self._contexts = ContextTracker()
+        self._source = records.SourceInfo("sensor", "full")
+        self._events: Counter[str] = Counter()
+        self._severities: Counter[Severity] = Counter()
+        self._losses: Counter[str] = Counter()
+        self._notes: dict[str, None] = {}
+
+    def feed(self, record: records.Record) -> None:
+        for event in self._events_of(record):
+            self._events[event.kind] += event.count
+            if self._show_events:
+                self._output.event(event)
+            for finding in self._engine.judge(event, self._source.node):
+                self._severities[finding.severity] += 1
+                self._output.finding(finding)
+
+    def summary(self) -> Summary:
+        losses = self._losses + Counter(
+            processes_forgotten=self._identities.evictions,
+            driver_objects_untracked=self._contexts.untracked,
+        )
+        return Summary(
+            events=dict(sorted(self._events.items())),
+            findings=self._severities.total(),
+            severities=dict(sorted(self._severities.items(), key=lambda item: -item[0].rank)),
+            dropped=losses.total(),
+            losses=dict(losses),
+            coverage=Coverage(
+                source=self._source.kind,
+                scope=self._source.scope,
+                payloads=self._source.payloads,
+                driver_version=self._driver.version,
+                driver_table=self._driver.table_name,
+                stand_ins=self._source.stand_ins,
+                notes=[*self._notes, *self._driver.notes()],
+            ),
+        )
+
+    def _events_of(self, record: records.Record) -> Iterable[Event]:
+        actor = self._identities.actor
+        match record:
+            case records.Ioctl():
+                call = self._driver.called(record, actor(record.pid))
+                return (call, *self._contexts.observe(call))
+            case records.DriverOpen():
+                return (self._driver.opened(record, actor(record.pid)),)
+            case records.HookOpen():
+                return self._hooks.opened(record, actor(record.pid))
+            case records.HookMap():
+                return self._hooks.mapped(record, actor(record.pid))
+            case records.HookExec():
+                to_come = self._identities.hooks_to_come(record.pid)
+                return self._hooks.executed(record, actor(record.pid), to_come)
+            case records.ModuleLoad():
+                return (module_loaded(record, actor(record.pid)),)
+            case records.ProcessExit():
+                ended = self._contexts.process_exited(actor(record.pid), moment(record.time))
+                self._hooks.process_exited(record.pid)
+                self._identities.process_exited(record.pid)
+                return ended
+        self._remember(record)
+        return ()
+
+    def _remember(self, record: records.Record) -> None:
+        match record:
+            case records.ProcessInfo():
+                self._identities.process_seen(record)
+            case records.RuntimeStart():
+                self._identities.runtime_started(record)
+            case records.Rootfs():
+                self._identities.rootfs_found(record)
+            case records.DriverVersion():
+                self._driver.version_found(record.version)
+            case records.SourceInfo():
+                self._source = record
+                self._driver.has_payloads = record.payloads != "none"
+                self._output.begin(record)
+            case records.Loss():
+                has_room = record.cause in self._losses or len(self._losses) < LOSS_CAUSE_LIMIT
+                self._losses[record.cause if has_room else "other"] += record.count
+            case records.Gap():
+                has_room = record.note in self._notes or len(self._notes) < NOTE_LIMIT
+                self._notes[record.note if has_room else "Further notes are left out."] = None

@@ -1,0 +1,147 @@
+"""Reads YAML into plain values that remember where they stood, for errors with a line."""
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
+
+from gpuwarden.model.errors import UserError, reason
+
+SIZE_LIMIT = 1 << 20
+DEPTH_LIMIT = 32
+VALUE_LIMIT = 100_000  # after aliases are expanded
+_CONVERTED_TAGS = tuple(f"tag:yaml.org,2002:{name}" for name in ("int", "bool", "null"))
+_TEXT_TAGS = tuple(f"tag:yaml.org,2002:{name}" for name in ("str", "float", "timestamp", "value"))
+_MERGE_TAG = "tag:yaml.org,2002:merge"
+
+
+@dataclass(frozen=True)
+class Node:
+    value: "dict[str, Node] | list[Node] | str | int | bool | None"
+    place: str
+    key_place: str | None = None
+
+    def error(self, problem: str) -> UserError:
+        return UserError(f"{self.place}: {problem}")
+
+    def key_error(self, problem: str) -> UserError:
+        return UserError(f"{self.key_place or self.place}: {problem}")
+
+    def mapping(self, what: str, allowed: Iterable[str] | None = None) -> "dict[str, Node]":
+        if not isinstance(self.value, dict):
+            raise self.error(f"{what} must be a mapping.")
+        for key, child in self.value.items():
+            if allowed is not None and key not in allowed:
+                raise child.key_error(f"{what} has no key '{key}'{suggestion(key, allowed)}")
+        return self.value
+
+    def items(self) -> "list[Node]":
+        """A lone value stands for a list of one."""
+        return self.value if isinstance(self.value, list) else [self]
+
+    def text(self, what: str) -> str:
+        if not isinstance(self.value, str) or not self.value.strip():
+            raise self.error(f"{what} must be text.")
+        return self.value.strip()
+
+    def choice(self, what: str, choices: Iterable[str]) -> str:
+        text = self.text(what)
+        if text not in choices:
+            raise self.error(f"'{text}' is not a known {what}{suggestion(text, choices)}")
+        return text
+
+    def plain(self) -> Any:
+        if isinstance(self.value, dict):
+            return {key: child.plain() for key, child in self.value.items()}
+        if isinstance(self.value, list):
+            return [child.plain() for child in self.value]
+        return self.value
+
+
+def suggestion(wrong: str, choices: Iterable[str]) -> str:
+    """The end of a sentence about a wrong name."""
+    names = list(choices)
+    close = difflib.get_close_matches(wrong, names, n=1)
+    if close:
+        return f"; did you mean '{close[0]}'?"
+    return f"; use one of {', '.join(names)}." if len(names) <= 12 else "."
+
+
+def read_documents(path: Path) -> list[Node]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(SIZE_LIMIT + 1)
+    except OSError as error:
+        raise UserError(f"Cannot read the rules in {path}: {reason(error)}.") from error
+    if len(data) > SIZE_LIMIT:
+        raise UserError(f"{path} is larger than the 1 MiB that a rule file may have.")
+    yaml = YAML(typ="safe", pure=True)
+    try:
+        roots = list(yaml.compose_all(data))
+        converter = _Converter(path, yaml)
+        documents = [converter.convert(root, 0) for root in roots]
+    except MarkedYAMLError as error:
+        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UserError(f"{path}{line}: this is not valid YAML ({error.problem}).") from error
+    except (YAMLError, AssertionError) as error:  # ruamel asserts on an unknown %YAML version
+        raise UserError(f"{path} is not YAML text in UTF-8 or UTF-16.") from error
+    except RecursionError as error:
+        raise UserError(f"{path} is nested more than {DEPTH_LIMIT} levels deep.") from error
+    return [document for document in documents if document.value is not None]
+
+
+class _Converter:
+    def __init__(self, path: Path, yaml: YAML) -> None:
+        self._path = path
+        self._yaml = yaml
+        self._values = 0
+
+    def convert(self, node: Any, depth: int, key_place: str | None = None) -> Node:
+        place = self._place(node)
+        self._values += 1
+        if depth > DEPTH_LIMIT:
+            raise UserError(f"{place}: this is nested more than {DEPTH_LIMIT} levels deep.")
+        if self._values > VALUE_LIMIT:
+            raise UserError(f"{self._path} expands to more than {VALUE_LIMIT:,} values.")
+        if isinstance(node, SequenceNode):
+            return Node([self.convert(item, depth + 1) for item in node.value], place, key_place)
+        if isinstance(node, MappingNode):
+            return Node(self._mapping(node, depth), place, key_place)
+        return Node(self._scalar(node), place, key_place)
+
+    def _mapping(self, node: MappingNode, depth: int) -> dict[str, Node]:
+        merged: dict[str, Node] = {}
+        entries: dict[str, Node] = {}
+        for key, value in node.value:
+            place = self._place(key)
+            if not isinstance(key, ScalarNode):
+                raise UserError(f"{place}: a key must be text; quote a value that starts with {{.")
+            if key.value in entries:
+                raise UserError(f"{place}: the key '{key.value}' is given twice.")
+            child = self.convert(value, depth + 1, place)
+            if key.tag == _MERGE_TAG:
+                for source in child.items():
+                    merged = source.mapping("what is merged") | merged
+            else:
+                entries[key.value] = child
+        return merged | entries
+
+    def _scalar(self, node: ScalarNode) -> str | int | bool | None:
+        if node.tag in _TEXT_TAGS:
+            # A YAML escape can name half a surrogate pair, which no output can carry.
+            return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        if node.tag not in _CONVERTED_TAGS:
+            raise UserError(f"{self._place(node)}: the YAML tag {node.tag} is not supported.")
+        try:
+            value: int | bool | None = self._yaml.constructor.construct_object(node)
+        except (ValueError, KeyError, IndexError) as error:
+            raise UserError(f"{self._place(node)}: this value does not fit its type.") from error
+        return value
+
+    def _place(self, node: Any) -> str:
+        return f"{self._path}:{node.start_mark.line + 1}"

@@ -1,0 +1,166 @@
+"""Python's side of bpf/records.h. btf.py checks all of it against the compiled sensor."""
+
+import struct
+from enum import IntEnum
+
+
+class Layout:
+    """Some of a C struct's fields, in order. `tail` names the array that follows them."""
+
+    def __init__(self, name: str, fields: dict[str, str], tail: str | None = None) -> None:
+        self.name = name
+        self.tail = tail
+        self.spans: dict[str, tuple[int, int]] = {}
+        codes = ""
+        for field, code in fields.items():
+            codes += code
+            size = struct.calcsize(code)
+            self.spans[field] = (struct.calcsize(codes) - size, size)
+        packer = struct.Struct(codes)
+        self.size, self.pack, self.unpack = packer.size, packer.pack, packer.unpack_from
+
+
+def _nested(prefix: str, fields: dict[str, str]) -> dict[str, str]:
+    return {f"{prefix}.{name}": code for name, code in fields.items()}
+
+
+_HEADER = {"time_ns": "Q", "pid": "I", "kind": "I"}
+_NODE = {"node": "I", "minor": "I"}
+_LINEAGE = {
+    "start_id": "Q",
+    "hook_pid": "I",
+    "role": "B",
+    "stage": "B",
+    "followed": "B",
+    "maps_libcuda": "B",
+}
+
+SETTINGS = Layout("settings", {"scope": "I", "own_pid": "I", "pid_namespace": "I"})
+LINEAGE = Layout("lineage", _LINEAGE)
+FILE_ID = Layout("file_id", {"inode": "Q", "device": "Q"})
+DRIVER_NODE = Layout("driver_node", _NODE)
+HEADER = Layout("header", _HEADER)
+TEXT = Layout(
+    "text_record",
+    _nested("header", _HEADER)
+    | _nested("lineage", _LINEAGE)
+    | {"number": "Q", "related_pid": "I", "length": "H", "origin": "B", "flags": "B"},
+    tail="text",
+)
+OPEN = Layout("open_record", _nested("header", _HEADER) | _nested("node", _NODE))
+IOCTL = Layout(
+    "ioctl_record",
+    _nested("header", _HEADER)
+    | _nested("node", _NODE)
+    | {"request": "I", "number": "I", "size": "I", "result": "i"}
+    | {"argument_length": "H", "block_length": "H", "flags": "I"},
+    tail="data",
+)
+LOAD = Layout(
+    "load_record", _nested("header", _HEADER) | {"address": "Q", "probe": "I", "thread": "I"}
+)
+CHUNK = Layout("image_chunk", {"time_ns": "Q", "thread": "I", "offset": "I"}, tail="data")
+
+LAYOUTS = (SETTINGS, LINEAGE, FILE_ID, DRIVER_NODE, HEADER, TEXT, OPEN, IOCTL, LOAD, CHUNK)
+
+
+class Kind(IntEnum):
+    PROCESS = 1
+    PROCESS_EXIT = 2
+    RUNTIME = 3
+    ROOTFS = 4
+    HOOK_EXEC = 5
+    HOOK_MAP = 6
+    HOOK_OPEN = 7
+    DRIVER_OPEN = 8
+    IOCTL = 9
+    LIBCUDA_MAP = 10
+    LIBCUDA_FORK = 11
+    MODULE_LOAD = 12
+
+
+class Scope(IntEnum):
+    TREE = 0
+    CGROUP = 1
+    NODE = 2
+
+
+class LossCause(IntEnum):
+    RING_FULL = 0
+    NO_MEMORY = 1
+    UNRESOLVED = 2
+    COUNT = 3
+
+
+class Role(IntEnum):
+    NONE = 0
+    LAUNCHER = 1
+    RUNTIME = 2
+    RUNTIME_CHILD = 3
+    BOOTSTRAP = 4
+    INIT = 5
+    INIT_CHILD = 6
+    HOOK = 7
+    WORKLOAD = 8
+
+
+class Stage(IntEnum):
+    RUNTIME = 0
+    CREATE_CONTAINER = 1
+    START_CONTAINER = 2
+
+
+class Origin(IntEnum):
+    UNKNOWN = 0
+    HOST = 1
+    CONTAINER = 2
+    ANONYMOUS = 3
+
+
+class Node(IntEnum):
+    NONE = 0
+    CONTROL = 1
+    GPU = 2
+    UVM = 3
+    UVM_TOOLS = 4
+
+
+class Tag(IntEnum):
+    PATH = 1
+    ROOTFS = 2
+    CGROUP = 3
+    COMM = 4
+    REQUESTED = 5
+    ARGUMENT = 6
+    VARIABLE = 7
+
+
+class TextFlag(IntEnum):
+    PATH_CUT = 1
+    ARGUMENTS_CUT = 2
+    FIRST_EXEC = 4
+    SCRIPT = 8
+
+
+class IoctlFlag(IntEnum):
+    ARGUMENT_BEFORE = 1
+    BLOCK_BEFORE = 2
+    ARGUMENT_AFTER = 4
+    BLOCK_AFTER = 8
+    RETURNED = 16
+    WRAPPED = 32
+
+
+# By the C enum's name, with the prefix of its members.
+ENUMS: dict[str, tuple[str, type[IntEnum]]] = {
+    "record_kind": ("RECORD_", Kind),
+    "scope": ("SCOPE_", Scope),
+    "loss": ("LOSS_", LossCause),
+    "role": ("ROLE_", Role),
+    "stage": ("STAGE_", Stage),
+    "origin": ("ORIGIN_", Origin),
+    "node": ("NODE_", Node),
+    "text_tag": ("TEXT_", Tag),
+    "text_flag": ("FLAG_", TextFlag),
+    "ioctl_flag": ("IOCTL_", IoctlFlag),
+}

@@ -1,0 +1,96 @@
+"""Checks that this machine can run the sensor, and loads it."""
+
+import errno
+import os
+import platform
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from gpuwarden.host import procfs
+from gpuwarden.model.errors import UserError, reason
+from gpuwarden.sensor import layouts, libbpf
+from gpuwarden.sensor.objects import BpfObject
+
+KERNEL_BTF = Path("/sys/kernel/btf/vmlinux")
+CAP_SYS_ADMIN = 1 << 21
+CAP_PERFMON_AND_BPF = 1 << 38 | 1 << 39
+
+TRACEPOINT_PROGRAMS = ("on_exit", "on_clone", "on_exec", "on_syscall_exit", "on_syscall_entry")
+# Best first.
+UPROBE_PROGRAMS = ("on_module_load", "on_module_load_resident")
+
+
+class Loaded(NamedTuple):
+    object: BpfObject
+    uprobe_program: str
+
+
+def require_privileges() -> None:
+    held = procfs.own_capabilities()
+    capable = held & CAP_SYS_ADMIN or held & CAP_PERFMON_AND_BPF == CAP_PERFMON_AND_BPF
+    if not capable or procfs.in_user_namespace():
+        remedy = "the host's root, with CAP_SYS_ADMIN" if os.geteuid() == 0 else "root, with sudo"
+        raise UserError(f"Watching needs root to load eBPF programs; run gpuwarden as {remedy}.")
+
+
+def require_kernel_btf() -> None:
+    try:
+        with KERNEL_BTF.open("rb") as file:
+            if file.read(1):
+                return
+    except OSError:
+        pass
+    raise UserError(
+        f"This kernel offers no BTF at {KERNEL_BTF}; "
+        "use one built with CONFIG_DEBUG_INFO_BTF, as those of Debian and Ubuntu are."
+    )
+
+
+def open_checked(architecture: str | None = None) -> BpfObject:
+    """Opens the sensor for an architecture and checks its layouts. This needs no privileges."""
+    architecture = architecture or platform.machine()
+    if architecture not in ("x86_64", "aarch64"):
+        raise UserError(f"The sensor runs on x86_64 and aarch64, not on {architecture}.")
+    path = Path(__file__).with_name(f"{architecture}.bpf.o")
+    try:
+        sensor = BpfObject(path)
+    except OSError as error:
+        raise UserError(f"Cannot open {path} ({reason(error)}); reinstall gpuwarden.") from error
+    if mismatch := next(sensor.btf().mismatches(layouts.LAYOUTS, layouts.ENUMS), None):
+        sensor.close()
+        raise UserError(f"{path} disagrees with this code about {mismatch}; reinstall gpuwarden.")
+    return sensor
+
+
+def load_sensor(scope: layouts.Scope) -> Loaded:
+    require_privileges()
+    require_kernel_btf()
+    settings = layouts.SETTINGS.pack(scope, os.getpid(), procfs.own_pid_namespace())
+    for program in UPROBE_PROGRAMS:
+        sensor = open_checked()
+        try:
+            sensor.set_constants(".rodata.settings", settings)
+            for other in set(UPROBE_PROGRAMS) - {program}:
+                sensor.leave_out(other)
+            sensor.load()
+        except OSError as error:
+            sensor.close()
+            refusal = error
+        else:
+            return Loaded(sensor, program)
+    raise refused(refusal)
+
+
+def refused(error: OSError) -> UserError:
+    if os.environ.get("GPUWARDEN_DEBUG"):
+        print(*libbpf.warnings, sep="", file=sys.stderr)
+    suspects = (
+        "lockdown, seccomp or a security module may forbid it"
+        if error.errno == errno.EPERM
+        else "it needs Linux 5.15 or later"
+    )
+    return UserError(
+        f"The kernel refused the sensor ({reason(error)}): {suspects}, "
+        "and GPUWARDEN_DEBUG=1 shows libbpf's account."
+    )

@@ -1,0 +1,101 @@
+"""What `run`, `watch` and `replay` share: records in, a report and perhaps a capture out."""
+
+import os
+import stat
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+from gpuwarden.driver.abi import is_version
+from gpuwarden.model.errors import UserError
+from gpuwarden.model.findings import Severity
+from gpuwarden.model.records import End, Record
+from gpuwarden.outputs.jsonl import JsonLines
+from gpuwarden.outputs.sink import Output, Sink
+from gpuwarden.outputs.text import Text
+from gpuwarden.pipeline import Pipeline
+from gpuwarden.policy.rules import Rule, load_rules
+from gpuwarden.sources import capture
+
+EXIT_BAD_INPUT = 2
+EXIT_FINDINGS = 3
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSONL = "jsonl"
+
+
+@dataclass(frozen=True)
+class Options:
+    format: Format = Format.TEXT
+    output: Path | None = None
+    events: bool = False
+    rules: list[Path] = field(default_factory=list)
+    driver_version: str | None = None
+    fail_on: Severity | None = None
+    record: Path | None = None
+
+    def checked_rules(self, *inputs: Path) -> list[Rule]:
+        """Checks all that can be checked before any file is written."""
+        if self.driver_version is not None and not is_version(self.driver_version):
+            raise UserError(
+                f"--driver-version takes a version like 580.126.20, not '{self.driver_version}'."
+            )
+        written = [path for path in (self.output, self.record) if path]
+        for index, path in enumerate(written):
+            for other in (*written[index + 1 :], *inputs, *self.rules):
+                if _same_file(path, other):
+                    raise UserError(f"{path} is named twice, and writing it would destroy it.")
+        return load_rules(self.rules)
+
+
+class Analysis:
+    def __init__(self, options: Options, rules: list[Rule], use_stderr: bool = False) -> None:
+        self._fail_on = options.fail_on
+        self._sink = Sink.create(options.output) if options.output else Sink.standard(use_stderr)
+        self._capture = Sink.create(options.record) if options.record else None
+        self._output: Output = (
+            JsonLines(self._sink)
+            if options.format == Format.JSONL
+            else Text(self._sink, options.events)
+        )
+        self._pipeline = Pipeline(rules, self._output, options.events, options.driver_version)
+        if self._capture:
+            self._capture.write(capture.HEADER)
+
+    def feed(self, records: Iterable[Record]) -> None:
+        try:
+            for record in records:
+                if self._capture:
+                    self._capture.write(capture.frame(record))
+                self._pipeline.feed(record)
+        finally:
+            self._flush()
+
+    def finish(self) -> bool:
+        """Writes the summary. True if a finding reached --fail-on."""
+        summary = self._pipeline.summary()
+        if self._capture:
+            self._capture.write(capture.frame(End()))
+        self._output.summary(summary)
+        self._flush()
+        threshold = self._fail_on
+        return threshold is not None and any(
+            severity.rank >= threshold.rank for severity in summary.severities
+        )
+
+    def _flush(self) -> None:
+        try:
+            if self._capture:
+                self._capture.flush()
+        finally:
+            self._sink.flush()
+
+
+def _same_file(first: Path, second: Path) -> bool:
+    try:
+        return os.path.samefile(first, second) and stat.S_ISREG(first.stat().st_mode)
+    except OSError:
+        return os.path.realpath(first) == os.path.realpath(second)

@@ -1,0 +1,38 @@
+"""Tells a file's format by its content, and reads it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpuwarden.model.errors import UserError
+from gpuwarden.model.records import Loss, Record
+from gpuwarden.sources.capture import MAGIC, read_capture
+from gpuwarden.sources.ioctl_log import looks_like_ioctl_log, read_ioctl_log
+from gpuwarden.sources.strace import looks_like_strace, read_strace
+from gpuwarden.sources.stream import Stream, encoding_of
+
+SAMPLE_SIZE = 1 << 18
+
+
+def open_records(path: Path) -> Iterator[Record]:
+    """Raises at once for a file that is missing, empty or foreign; later faults, when reached."""
+    stream = Stream(path)
+    start = stream.peek(SAMPLE_SIZE)
+    if start and MAGIC.startswith(start[: len(MAGIC)]):
+        return read_capture(stream)
+    text = start.decode(encoding_of(start), "replace")
+    if looks_like_ioctl_log(text):
+        return _counting_overlong_lines(read_ioctl_log(stream), stream)
+    if looks_like_strace(text):
+        return _counting_overlong_lines(read_strace(stream), stream)
+    stream.raise_any_fault()
+    if not text.strip():
+        raise UserError(f"{path} is empty.")
+    if text.lstrip().startswith('{"schema_version"'):
+        raise UserError(f"{path} is a report, not a capture; make a capture with --record.")
+    raise UserError(f"{path} is not a gpuwarden capture, a strace log or an ioctl log.")
+
+
+def _counting_overlong_lines(records: Iterator[Record], stream: Stream) -> Iterator[Record]:
+    yield from records
+    if stream.overlong_lines:
+        yield Loss("overlong_lines", stream.overlong_lines)
