@@ -46,7 +46,6 @@ struct scratch {
 TASK_STORAGE(lineages, struct lineage);
 TASK_STORAGE(scratches, struct scratch);
 TABLE(losses, ARRAY, LOSS_COUNT, u32, u64);
-TABLE(watched_cgroup, CGROUP_ARRAY, 1, u32, u32);
 RING(records, RING_SIZE);
 
 INLINE void count_loss(u32 cause)
@@ -71,13 +70,29 @@ INLINE void *create_task_state(void *map, struct task_struct *task)
 	return state;
 }
 
+#define CGROUP_LEVELS 64
+
+// A cgroup array would be simpler, but sleepable programs may not use one.
+GLOBAL int in_watched_cgroup(void)
+{
+	u64 id = 1;
+
+	NO_UNROLL
+	for (int level = 0; level < CGROUP_LEVELS && id; level++) {
+		id = bpf_get_current_ancestor_cgroup_id(level);
+		if (id == settings.cgroup_id)
+			return true;
+	}
+	return false;
+}
+
 INLINE bool in_scope(const struct lineage *lineage)
 {
 	if (lineage && lineage->followed)
 		return true;
 	if (settings.scope == SCOPE_TREE || bpf_get_current_pid_tgid() >> 32 == settings.own_pid)
 		return false;
-	return settings.scope == SCOPE_NODE || bpf_current_task_under_cgroup(&watched_cgroup, 0) == 1;
+	return settings.scope == SCOPE_NODE || in_watched_cgroup();
 }
 
 #define PID_NAMESPACE_LEVELS 33

@@ -28,7 +28,6 @@ typedef _Bool bool;
 
 enum {
 	BPF_MAP_TYPE_HASH = 1,
-	BPF_MAP_TYPE_CGROUP_ARRAY = 8,
 	BPF_MAP_TYPE_ARRAY = 2,
 	BPF_MAP_TYPE_LRU_HASH = 9,
 	BPF_MAP_TYPE_RINGBUF = 27,
@@ -51,12 +50,12 @@ HELPER(3, long, bpf_map_delete_elem, void *map, const void *key);
 HELPER(14, u64, bpf_get_current_pid_tgid, void);
 HELPER(15, u64, bpf_get_current_uid_gid, void);
 HELPER(35, u64, bpf_get_current_task, void);
-HELPER(37, long, bpf_current_task_under_cgroup, void *map, u32 index);
 HELPER(80, u64, bpf_get_current_cgroup_id, void);
 HELPER(112, long, bpf_probe_read_user, void *to, u32 size, u64 from);
 HELPER(113, long, bpf_probe_read_kernel, void *to, u32 size, const void *from);
 HELPER(114, long, bpf_probe_read_user_str, void *to, u32 size, u64 from);
 HELPER(115, long, bpf_probe_read_kernel_str, void *to, u32 size, const void *from);
+HELPER(123, u64, bpf_get_current_ancestor_cgroup_id, int level);
 HELPER(125, u64, bpf_ktime_get_boot_ns, void);
 HELPER(130, long, bpf_ringbuf_output, void *ring, void *data, u64 size, u64 flags);
 HELPER(134, u64, bpf_ringbuf_query, void *ring, u64 what);

@@ -42,7 +42,7 @@ class Watch:
 class LiveSensor:
     def __init__(self, watch: Watch, sizes_for: SizesFor) -> None:
         self._watch = watch
-        loaded = loader.load_sensor(watch.scope)
+        loaded = loader.load_sensor(watch.scope, watch.cgroup.stat().st_ino if watch.cgroup else 0)
         self._sensor = loaded.object
         self._records = Ring(self._sensor.map("records"))
         self._chunks = Ring(self._sensor.map("images"))
@@ -78,8 +78,6 @@ class LiveSensor:
         ]
         try:
             opening += self._tick()
-            if cgroup:
-                self._restrict_to(cgroup)
             for program in loader.TRACEPOINT_PROGRAMS:
                 self._sensor.attach(program)
         except OSError as error:
@@ -192,10 +190,3 @@ class LiveSensor:
             if total > reported:
                 self._losses_reported[cause] = total
                 yield records.Loss(cause.name.lower(), total - reported)
-
-    def _restrict_to(self, cgroup: Path) -> None:
-        folder = os.open(cgroup, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            self._sensor.map("watched_cgroup").update(U32.pack(0), U32.pack(folder))
-        finally:
-            os.close(folder)
