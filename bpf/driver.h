@@ -73,9 +73,11 @@ INLINE u32 listed_size(void *table, u32 key)
 // Copies user memory into the record, and sets `flag` if all of it could be read.
 INLINE void copy_payload(struct ioctl_record *record, u64 at, u64 address, u64 length, u32 flag)
 {
+	if (!length)
+		return;
 	OPAQUE(at);
 	OPAQUE(length);
-	if (at > 2 * ARGUMENT_LIMIT + BLOCK_LIMIT || length > BLOCK_LIMIT || !length)
+	if (at > 2 * ARGUMENT_LIMIT + BLOCK_LIMIT || length > BLOCK_LIMIT)
 		return;
 	if (!bpf_probe_read_user(record->data + at, length, address))
 		record->flags |= flag;

@@ -35,7 +35,9 @@ _LINEAGE = {
     "maps_libcuda": "B",
 }
 
-SETTINGS = Layout("settings", {"scope": "I", "own_pid": "I", "pid_namespace": "I", "cgroup_id": "Q"})
+SETTINGS = Layout(
+    "settings", {"scope": "I", "own_pid": "I", "pid_namespace": "I", "cgroup_id": "Q"}
+)
 LINEAGE = Layout("lineage", _LINEAGE)
 FILE_ID = Layout("file_id", {"inode": "Q", "device": "Q"})
 DRIVER_NODE = Layout("driver_node", _NODE)

@@ -1,0 +1,54 @@
+"""Runs the kernel tests again under Debian's kernels, with those that watch the whole node."""
+
+import compileall
+import os
+import shlex
+import sys
+from xml.etree import ElementTree
+
+import pytest
+
+from tests.guest import machine
+from tests.support import debian, programs
+from tests.support.needs import ROOT
+
+pytestmark = pytest.mark.guest
+SUITE_SECONDS = 3600
+
+
+@pytest.fixture(scope="module")
+def guests(request, tmp_path_factory):
+    """Boots every selected kernel at once, each for the whole suite."""
+    # Emulation is slow and has no network, so all that can be is made beforehand.
+    for name in programs.PROGRAMS:
+        programs.compiled(name)
+    debian.real_libcuda()
+    compileall.compile_dir(ROOT / "src", quiet=1)
+    command = [
+        *(sys.executable, "-m", "pytest", "tests/kernel", "-m", "not host_only", "--color=no"),
+        *("-p", "no:cacheprovider", "-p", "no:hypothesispytest", "--durations=10"),
+        "--junit-xml=/run/results/junit.xml",
+        *shlex.split(os.environ.get("GPUWARDEN_GUEST_PYTEST", "")),
+    ]
+    selected = [item for item in request.session.items if item.get_closest_marker("guest")]
+    started = {}
+    try:
+        for series in (item.callspec.params["series"] for item in selected):
+            results = tmp_path_factory.mktemp(f"guest-{series}-")
+            started[series] = (machine.boot(series, command, results), results)
+        yield started
+    finally:
+        for process, _ in started.values():
+            process.kill()
+            process.wait()
+
+
+@pytest.mark.parametrize("series", machine.KERNELS)
+def test_kernel_tests_pass(guests, series):
+    process, results = guests[series]
+    process.wait(SUITE_SECONDS)
+    print((results / "console").read_text(errors="replace"))
+
+    suite = ElementTree.parse(results / "junit.xml").find("testsuite").attrib
+    assert int(suite["tests"]) > 0
+    assert (suite["failures"], suite["errors"], suite["skipped"]) == ("0", "0", "0")

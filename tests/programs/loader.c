@@ -1,0 +1,70 @@
+// Calls a libcuda as a CUDA program would. Usage: loader LIBRARY [STEP OPERAND]...
+// A step that is a load function's name hands it the file OPERAND, or that file's bytes.
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+typedef int function(void *, const void *, long, long, long, long, long, long);
+
+static void *library;
+
+static int call(const char *name, const void *image)
+{
+	void *result;
+
+	return ((function *)dlsym(library, name))(image ? &result : NULL, image, 0, 0, 0, 0, 0, 0);
+}
+
+static char *contents(const char *path, int map)
+{
+	int file = open(path, O_RDONLY);
+	struct stat status;
+
+	fstat(file, &status);
+	if (map) // and so not resident
+		return mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, file, 0);
+
+	char *bytes = malloc(status.st_size + 8);
+
+	strcpy(bytes + status.st_size + 1, "secret");
+	bytes[status.st_size] = 0;
+	return read(file, bytes, status.st_size) == status.st_size ? bytes : NULL;
+}
+
+int main(int count, char **words)
+{
+	library = dlopen(words[1], RTLD_NOW);
+	for (int i = 2; library && i + 1 < count; i += 2) {
+		const char *step = words[i], *operand = words[i + 1];
+
+		if (!strcmp(step, "wait-for")) {
+			while (stat(operand, &(struct stat){}))
+				usleep(20000);
+		} else if (!strcmp(step, "fork-and-exit")) {
+			if (fork())
+				return 0;
+		} else if (!strcmp(step, "cuInit")) {
+			printf("cuInit %d\n", call(step, NULL));
+		} else if (!strcmp(step, "bad-pointer")) {
+			call(operand, (void *)8);
+		} else if (!strcmp(step, "mapped")) {
+			call("cuModuleLoadData", contents(operand, 1));
+		} else if (!strcmp(step, "wrapped")) { // as the CUDA runtime passes a fatbin
+			struct { uint32_t magic, version; void *fatbin, *name; } wrapper = { 0x466243b1, 1 };
+
+			wrapper.fatbin = contents(operand, 0);
+			call("cuLibraryLoadData", &wrapper);
+		} else {
+			int by_name = !strcmp(step, "cuModuleLoad") || strstr(step, "FromFile");
+
+			call(step, by_name ? operand : contents(operand, 0));
+		}
+	}
+	return !library;
+}

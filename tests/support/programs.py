@@ -1,0 +1,27 @@
+"""Compiles the tests' C programs, once per version of their source."""
+
+import hashlib
+import subprocess
+
+from tests.support.needs import CACHE, ROOT, program
+
+STATIC = ("-static", "-pthread")
+LIBRARY = ("-shared", "-fPIC")
+PROGRAMS = {
+    "libmarker.so": ("demo/marker.c", LIBRARY),
+    "sender": ("tests/programs/sender.c", STATIC),
+    "loader": ("tests/programs/loader.c", ()),
+    "libcuda.so.1": ("tests/programs/stand_in_libcuda.c", LIBRARY),
+    "libanswer.so": ("tests/programs/answer.c", LIBRARY),
+}
+
+
+def compiled(name):
+    source, flags = PROGRAMS[name]
+    version = hashlib.sha256((ROOT / source).read_bytes() + repr(flags).encode()).hexdigest()[:12]
+    target = CACHE / "programs" / version / name
+    if not target.exists():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        command = [program("cc"), "-O1", "-Wall", "-Werror", *flags, "-o", target, ROOT / source]
+        subprocess.run(command, check=True)
+    return target
