@@ -12,7 +12,7 @@ from demo.bundles import Bundle, find_program
 
 HERE = Path(__file__).parent
 GPUWARDEN = [sys.executable, "-m", "gpuwarden"]
-RECORDING = HERE.parent / "tests/fixtures/hook-preload-v1.capture"
+RECORDING = HERE.parent / "tests/fixtures/capture-v1.capture"
 FOUND = 3
 
 

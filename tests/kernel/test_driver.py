@@ -71,9 +71,7 @@ def test_a_debugger_write_is_found_in_every_spelling_and_only_on_the_drivers_dev
 
 
 def test_an_admin_control_is_a_finding_only_from_a_containers_workload(seen):
-    sent = [
-        call for call in seen.calls if call["control_id"] == ioctls.SET_COMPUTE_MODE
-    ]
+    sent = [call for call in seen.calls if call["control_id"] == ioctls.SET_COMPUTE_MODE]
     assert [call["process"]["role"] for call in sent] == ["host", "hook", "workload"]
     (finding,) = (f for f in seen.report.findings if f["rule"] == "admin-control-from-container")
     assert (finding["container"]["id"], finding["process"]["exe"]) == (seen.tenant.id, "/sender")

@@ -14,6 +14,7 @@ from gpuwarden.outputs.sink import Sink
 
 WIDTH = 100
 LABEL_WIDTH = 11
+COUNTS_PER_LINE = 4
 BOLD, DIM = "1", "2"
 SEVERITY_STYLES = {
     Severity.INFO: "1;34",
@@ -74,8 +75,8 @@ class Text:
         total = sum(summary.events.values())
         lost = f"{counted(summary.dropped, 'record')} lost" if summary.dropped else "nothing lost"
         self._line(self._styled(f"{verdict} in {counted(total, 'event')}; {lost}.", BOLD))
-        self._prose("events", _counts(summary.events))
-        self._prose("lost", _counts(summary.losses))
+        self._counts("events", summary.events)
+        self._counts("lost", summary.losses)
         if summary.coverage.driver_version:
             self._row("driver", summary.coverage.driver_version)
         for note in summary.coverage.notes:
@@ -93,6 +94,11 @@ class Text:
         for index, line in enumerate(lines):
             self._row("" if index else label, line)
 
+    def _counts(self, label: str, counts: dict[str, int]) -> None:
+        entries = [f"{count:,} {name}" for name, count in counts.items()]
+        for start in range(0, len(entries), COUNTS_PER_LINE):
+            self._row("" if start else label, ", ".join(entries[start : start + COUNTS_PER_LINE]))
+
     def _styled(self, text: str, style: str) -> str:
         text = printable(text)
         return f"\x1b[{style}m{text}\x1b[0m" if self._coloured and text else text
@@ -108,7 +114,3 @@ class Text:
 
 def _timestamp(time: datetime) -> str:
     return time.astimezone().isoformat(" ", "milliseconds")
-
-
-def _counts(counts: dict[str, int]) -> str:
-    return ", ".join(f"{count:,} {name}" for name, count in counts.items())

@@ -1,0 +1,111 @@
+"""What is looked up on the host: command lines, bundles, cgroups, libraries and images."""
+
+import hashlib
+import io
+import json
+import os
+import re
+import subprocess
+import threading
+
+import pytest
+
+from gpuwarden.host import bundles, deadline, files, gpu_images, libcuda
+from gpuwarden.host.runtimes import parse_invocation
+from gpuwarden.identity.cgroups import container_id_in
+from tests.support import gpu_images as samples
+from tests.support.needs import program
+from tests.support.programs import compiled
+
+ID = "0123456789abcdef" * 4
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        (
+            "--root /r --log /l --systemd-cgroup create --bundle /b --pid-file /p id",
+            ("create", "id", b"/b"),
+        ),
+        ("run -b=sub/../x -d id", ("run", "id", b"/cwd/x")),
+        ("run id --bundle /late", ("run", "id", b"/late")),
+        ("--root=create run create", ("run", "create", b"/cwd")),
+        ("exec --env TOKEN=x --process /p id sh -c true", ("exec", "id", None)),
+        ("delete --force id", ("delete", "id", None)),
+        ("state id", None),
+        ("--version", None),
+    ],
+)
+def test_runc_command_lines(line, expected):
+    assert parse_invocation([b"runc", *line.encode().split()], b"/cwd") == expected
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "expected"),
+    [
+        (f"/system.slice/docker-{ID}.scope", ID),
+        (f"/docker/{ID}", ID),
+        (f"/kubepods.slice/kubepods-pod1.slice/cri-containerd-{ID}.scope", ID),
+        (f"/system.slice/containerd.service/kubepods-pod1.slice:cri-containerd:{ID}", ID),
+        (f"/machine.slice/libpod-{ID}.scope/container", ID),
+        (f"/kubepods/pod1/crio-{ID}", ID),
+        (f"/kubepods.slice/crio-conmon-{ID}.scope", None),
+        ("/user.slice/session-3.scope", None),
+    ],
+)
+def test_container_ids_in_cgroups(cgroup, expected):
+    assert container_id_in(cgroup) == expected
+
+
+def test_a_bundles_labels_are_bounded_and_its_hooks_ordered():
+    config = {
+        "annotations": {"io.kubernetes.cri-o.ImageName": "x" * 9999, "io.kubernetes.pod.name": "p"},
+        "hooks": {"poststop": [{"path": "/b"}], "prestart": [{"path": "/a"}], "poststart": None},
+    }
+    bundle = bundles.parse_config(json.dumps(config).encode())
+    assert (len(bundle.image), bundle.pod, bundle.namespace) == (1024, "p", None)
+    assert [hook.path for hook in bundle.hooks] == ["/a", "/b"]
+
+
+def test_a_fifo_is_not_opened(tmp_path):
+    os.mkfifo(tmp_path / "config.json")
+    with pytest.raises(OSError, match="regular file"):
+        files.open_in_root(os.getpid(), bytes(tmp_path / "config.json"))
+
+
+def test_stalled_reads_time_out_and_then_are_refused():
+    release, runner = threading.Event(), deadline.Deadline(0.01)
+    for _ in range(deadline.STALLED_LIMIT):
+        with pytest.raises(OSError, match="in time"):
+            runner.run(release.wait)
+    with pytest.raises(OSError, match="Earlier reads"):
+        runner.run(release.wait)
+    release.set()
+
+
+def test_function_offsets_agree_with_objdump():
+    library = compiled("libcuda.so.1")
+    listing = subprocess.check_output([program("objdump"), "-dF", library], text=True)
+    offset = int(re.search(r"<cuModuleLoadData> \(File Offset: (\w+)\)", listing)[1], 16)
+    with library.open("rb") as file:
+        assert libcuda.load_function_offsets(file) == {0: offset}
+    with pytest.raises(OSError, match="well-formed"):
+        libcuda.load_function_offsets(io.BytesIO(library.read_bytes()[:200]))
+
+
+def digest(memory):
+    return gpu_images.digest_image(lambda offset, size: memory[offset : offset + size])
+
+
+@pytest.mark.parametrize(
+    "image", [samples.PTX, samples.fatbin(b"12345678"), samples.cubin(b"code")]
+)
+def test_what_lies_behind_an_image_is_not_hashed(image):
+    assert digest(image + b"\0other data").sha256 == hashlib.sha256(image).hexdigest()
+    with pytest.raises(OSError, match="not all in readable memory"):
+        digest(image[:-1])
+
+
+def test_an_absurd_size_is_refused():
+    with pytest.raises(OSError, match="1 GiB"):
+        digest(samples.fatbin(b"")[:8] + b"\xff" * 8)

@@ -1,0 +1,94 @@
+"""The text formats, in the spellings that their tools produce."""
+
+import subprocess
+
+import pytest
+
+from gpuwarden.model.errors import UserError
+from gpuwarden.model.records import Ioctl, Loss
+from gpuwarden.sources.detect import open_records
+from tests.support import ioctls
+from tests.support.needs import program
+from tests.support.programs import compiled
+
+OPEN = 'openat(AT_FDCWD, "/dev/nvidiactl", O_RDWR) = 3\n'
+CALL = "ioctl(3, _IOC(_IOC_READ|_IOC_WRITE, 0x46, 0x2a, 0x20), 0x7ffd0) = 0\n"
+ENTRY = '{"type":"ioctl","dev":"/dev/nvidia0","req":"0x29","before":"00","after":"00","ret":0}\n'
+
+
+def calls_in(tmp_path, text, encoding="utf-8"):
+    (tmp_path / "log").write_bytes(text.encode(encoding))
+    return [record for record in open_records(tmp_path / "log") if isinstance(record, Ioctl)]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "",
+        "-f",
+        "-tt -T",
+        "-f -ttt",
+        "-r",
+        "-y",
+        "-yy -f",
+        "-i -n",
+        "-X raw",
+        "-X verbose",
+        "-f -Y",
+        "-C",
+    ],
+)
+def test_real_strace(tmp_path, options):
+    (tmp_path / "nvidia1").touch()
+    workload = [compiled("sender"), tmp_path / "nvidia1", *ioctls.free(1)]
+    workload += ioctls.control(1, 2, how="thread" if "-f" in options else "dup")
+    subprocess.run(
+        [program("strace"), *options.split(), "-o", tmp_path / "log", *workload], check=True
+    )
+    calls = [record for record in open_records(tmp_path / "log") if isinstance(record, Ioctl)]
+    assert [(call.device, call.request, call.result) for call in calls] == [
+        ("nvidia1", ioctls.FREE, -25),
+        ("nvidia1", ioctls.CONTROL, -25),
+    ]
+    assert (calls[0].time is not None) == ("-ttt" in options)
+
+
+def test_interrupted_calls_are_joined_and_those_that_never_return_are_kept(tmp_path):
+    start = CALL.removesuffix(") = 0\n")
+    text = (
+        f"[pid 7] {OPEN}[pid 8] {start} <unfinished ...>\n[pid 9] {start} <unfinished ...>\n"
+        "[pid 8] <... ioctl resumed>) = -1 EINVAL (Invalid argument)\n"
+    )
+    assert [(call.pid, call.result) for call in calls_in(tmp_path, text)] == [(8, -22), (9, None)]
+
+
+def test_a_reused_descriptor_is_no_longer_the_drivers(tmp_path):
+    text = f'{OPEN}{CALL}close(3) = 0\nopenat(AT_FDCWD, "/dev/fb0", O_RDWR) = 3\n{CALL}'
+    assert len(calls_in(tmp_path, text)) == 1
+
+
+@pytest.mark.parametrize("text", [OPEN + CALL, ENTRY])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_files_that_passed_through_windows(tmp_path, text, encoding):
+    assert len(calls_in(tmp_path, text.replace("\n", "\r\n").rstrip(), encoding)) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "phrase"),
+    [
+        (ENTRY + ENTRY + ENTRY[:40], "cut off in line 3"),
+        (ENTRY + "oops\n" + ENTRY, "line 2 is neither"),
+        (OPEN + CALL + CALL + CALL[:30], "cut off in line 4"),
+    ],
+)
+def test_a_fault_is_named_after_all_good_lines_are_read(tmp_path, text, phrase):
+    (tmp_path / "log").write_text(text)
+    found = []
+    with pytest.raises(UserError, match=phrase):
+        found.extend(open_records(tmp_path / "log"))
+    assert sum(isinstance(record, Ioctl) for record in found) == 2
+
+
+def test_an_endless_line_is_counted_and_passed_over(tmp_path):
+    assert len(calls_in(tmp_path, CALL + "x" * (3 << 20) + "\n" + CALL)) == 2
+    assert Loss("overlong_lines", 1) in open_records(tmp_path / "log")
