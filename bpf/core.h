@@ -110,9 +110,12 @@ GLOBAL int visible_pid(u64 task_address)
 	u32 level = READ(pid, level);
 
 	NO_UNROLL
-	for (u32 i = 0; i < PID_NAMESPACE_LEVELS && i <= level; i++) {
+	for (u32 i = 0; i < PID_NAMESPACE_LEVELS; i++) {
 		struct upid *number = (void *)numbers + i * sizeof(struct upid);
 
+		OPAQUE(level); // or both bounds are merged into one that Linux 6.1 cannot follow
+		if (i > level)
+			break;
 		if (READ(READ(number, ns), ns.inum) == settings.pid_namespace)
 			return READ(number, nr);
 	}

@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 from elftools.elf.dynamic import DynamicSegment
 from elftools.elf.elffile import ELFFile
+from elftools.elf.hash import ELFHashTable, GNUHashTable
 
 # The position is what the kernel reports. Each takes its image or file as the second argument.
 IMAGE_FUNCTIONS = (
@@ -67,13 +68,21 @@ def load_function_offsets(file: BinaryIO) -> dict[int, int]:
 
 
 def _offsets(elf: ELFFile, segment: DynamicSegment) -> dict[int, int]:
+    symbols = _hash_table(elf, segment)
     functions: dict[int, int] = {}  # by offset, so that aliases get one probe
     for index, name in enumerate(LOAD_FUNCTIONS):
-        for symbol in segment.get_symbol_by_name(name) or ():
-            if symbol["st_shndx"] != "SHN_UNDEF":
-                for offset in elf.address_offsets(symbol["st_value"]):
-                    functions.setdefault(offset, index)
+        symbol = symbols.get_symbol(name)
+        if symbol and symbol["st_shndx"] != "SHN_UNDEF":
+            for offset in elf.address_offsets(symbol["st_value"]):
+                functions.setdefault(offset, index)
     return {index: offset for offset, index in functions.items()}
+
+
+def _hash_table(elf: ELFFile, segment: DynamicSegment) -> GNUHashTable | ELFHashTable:
+    """Reading every symbol instead would leave a new library unprobed for far longer."""
+    if offset := segment.get_table_offset("DT_GNU_HASH")[1]:
+        return GNUHashTable(elf, offset, segment)
+    return ELFHashTable(elf, segment.get_table_offset("DT_HASH")[1] or 0, None, segment)
 
 
 def _in_loader_cache() -> list[str]:
