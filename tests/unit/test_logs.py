@@ -69,8 +69,9 @@ def test_a_reused_descriptor_is_no_longer_the_drivers(tmp_path):
 
 @pytest.mark.parametrize("text", [OPEN + CALL, ENTRY])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_files_that_passed_through_windows(tmp_path, text, encoding):
-    assert len(calls_in(tmp_path, text.replace("\n", "\r\n").rstrip(), encoding)) == 1
+@pytest.mark.parametrize("line_end", ["\r\n", "\r"])
+def test_files_that_passed_through_other_systems(tmp_path, text, encoding, line_end):
+    assert len(calls_in(tmp_path, (text * 2).replace("\n", line_end).rstrip(), encoding)) == 2
 
 
 @pytest.mark.parametrize(

@@ -51,9 +51,9 @@ class Node:
 
     def choice(self, what: str, choices: Iterable[str]) -> str:
         text = self.text(what)
-        if text not in choices:
+        if text.lower() not in choices:
             raise self.error(f"'{text}' is not a known {what}{suggestion(text, choices)}")
-        return text
+        return text.lower()
 
     def plain(self) -> Any:
         if isinstance(self.value, dict):

@@ -75,7 +75,7 @@ def _files_in(path: Path) -> list[Path]:
 def _compile(document: Node) -> Rule:
     # First, since a later format may have other keys.
     version = document.mapping("a rule").get("version")
-    if version and version.value != FORMAT_VERSION:
+    if version and str(version.value) != str(FORMAT_VERSION):
         raise version.error(f"this release reads rules of 'version: {FORMAT_VERSION}' only.")
     keys = document.mapping("a rule", _KEYS)
     for key in _REQUIRED:

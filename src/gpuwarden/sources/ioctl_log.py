@@ -47,9 +47,9 @@ def read_ioctl_log(stream: Stream) -> Iterator[Record]:
     for number, line in enumerate(stream.lines(), 1):
         try:
             record = None if line.isspace() else _record(_decode(line))
-        except (ValueError, RecursionError):
+        except (ValueError, RecursionError) as error:
             if not bad_lines:
-                problem = f"line {number} is neither an open nor an ioctl"
+                problem = f"line {number} is neither an open nor an ioctl ({str(error)[:200]})"
                 if not line.endswith("\n"):
                     problem = f"it is cut off in line {number}"
             bad_lines += 1

@@ -46,7 +46,7 @@ _OTHER_FILE = "other"
 def looks_like_strace(start: str) -> bool:
     return any(
         _GVISOR_LINE.match(line) or (_LINE.match(line) and _RESULT.search(line))
-        for line in start.split("\n")
+        for line in start.splitlines()
     )
 
 

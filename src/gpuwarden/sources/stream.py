@@ -1,6 +1,7 @@
 """Reads a file or pipe, plain or gzipped, giving up no byte that precedes a fault."""
 
 import codecs
+import io
 import zlib
 from collections.abc import Iterator
 from itertools import chain
@@ -50,12 +51,14 @@ class Stream:
 
     def lines(self) -> Iterator[str]:
         """Each with its "\\n", which only a last line can lack. Overlong lines come out empty."""
-        decoder = codecs.getincrementaldecoder(encoding_of(self.peek(2)))("replace")
-        rest, overlong = "", False
-        while chunk := self.read(CHUNK_SIZE):
-            *whole, rest = (rest + decoder.decode(chunk)).split("\n")
+        characters = codecs.getincrementaldecoder(encoding_of(self.peek(2)))("replace")
+        decoder = io.IncrementalNewlineDecoder(characters, translate=True)
+        rest, overlong, chunk = "", False, b"-"
+        while chunk:
+            chunk = self.read(CHUNK_SIZE)
+            *whole, rest = (rest + decoder.decode(chunk, final=not chunk)).split("\n")
             for line in whole:
-                yield "\n" if overlong else line.removesuffix("\r") + "\n"
+                yield "\n" if overlong else line + "\n"
                 overlong = False
             if len(rest) > LINE_LIMIT:
                 self.overlong_lines += not overlong
