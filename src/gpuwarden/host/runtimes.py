@@ -1,9 +1,11 @@
 """Finds the container runtimes on this machine, and reads their command lines."""
 
+import contextlib
+import glob
 import os
 from typing import NamedTuple
 
-NAMES = ("runc", "docker-runc", "runc.amd64", "runc.arm64")
+NAMES = ("runc", "crun", "docker-runc", "crio-runc", "crio-crun", "runc.amd64", "runc.arm64")
 FOLDERS = (
     "/usr/local/sbin",
     "/usr/local/bin",
@@ -15,7 +17,10 @@ FOLDERS = (
     "/usr/libexec/crio",
     "/snap/docker/current/bin",
     "/snap/microk8s/current/bin",
+    "/var/lib/rancher/rke2/bin",
 )
+# k3s and RKE2 unpack each release into a folder of its own.
+FOLDER_PATTERNS = ("/var/lib/rancher/k3s/data/*/bin", "/var/lib/rancher/rke2/data/*/bin")
 
 # The verbs that run a workload or a hook.
 VERBS = ("create", "run", "restore", "start", "exec", "delete")
@@ -36,9 +41,16 @@ class Invocation(NamedTuple):
 
 
 def find_runtimes() -> list[str]:
-    folders = dict.fromkeys([*os.get_exec_path(), *FOLDERS])
-    candidates = (os.path.join(folder, name) for folder in folders for name in NAMES)
-    return sorted({os.path.realpath(path) for path in candidates if os.path.isfile(path)})
+    """One path for each file. Links stay as they are: one to a memfd leads to no path."""
+    unpacked = [folder for pattern in FOLDER_PATTERNS for folder in glob.glob(pattern)]
+    found: dict[tuple[int, int], str] = {}
+    for folder in dict.fromkeys([*os.get_exec_path(), *FOLDERS, *unpacked]):
+        for path in (os.path.join(folder, name) for name in NAMES):
+            if os.path.isfile(path):
+                with contextlib.suppress(OSError):
+                    status = os.stat(path)
+                    found.setdefault((status.st_dev, status.st_ino), path)
+    return list(found.values())
 
 
 def parse_invocation(arguments: list[bytes], cwd: bytes) -> Invocation | None:
