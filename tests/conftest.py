@@ -6,6 +6,8 @@ from hypothesis import settings
 
 from tests.support.needs import IN_GUEST
 
+pytest.register_assert_rewrite("tests.support.cli")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -88,7 +88,7 @@ def watching(*arguments):
                 process.send_signal(signal.SIGCONT)
                 process.terminate()
                 errors = process.communicate(timeout=PATIENCE)[1]
-        assert (process.returncode, errors) == (0, b"")
+        assert (process.returncode, errors) == (0, b""), errors.decode()
         report.load(output.read())
 
 
