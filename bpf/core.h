@@ -46,6 +46,7 @@ struct scratch {
 TASK_STORAGE(lineages, struct lineage);
 TASK_STORAGE(scratches, struct scratch);
 TABLE(losses, ARRAY, LOSS_COUNT, u32, u64);
+TABLE(watched_cgroup, ARRAY, 1, u32, u64); // its id
 RING(records, RING_SIZE);
 
 INLINE void count_loss(u32 cause)
@@ -75,12 +76,15 @@ INLINE void *create_task_state(void *map, struct task_struct *task)
 // A cgroup array would be simpler, but sleepable programs may not use one.
 GLOBAL int in_watched_cgroup(void)
 {
-	u64 id = 1;
+	u64 *watched = bpf_map_lookup_elem(&watched_cgroup, &(u32){ 0 });
 
 	NO_UNROLL
-	for (int level = 0; level < CGROUP_LEVELS && id; level++) {
-		id = bpf_get_current_ancestor_cgroup_id(level);
-		if (id == settings.cgroup_id)
+	for (int level = 0; level < CGROUP_LEVELS && watched; level++) {
+		u64 id = bpf_get_current_ancestor_cgroup_id(level);
+
+		if (!id)
+			break;
+		if (id == *watched)
 			return true;
 	}
 	return false;

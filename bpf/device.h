@@ -8,12 +8,14 @@
 #define FATBIN_MAGIC 0xba55ed50
 #define ELF_MAGIC 0x464c457f
 #define IMAGE_PAGES 1024 // Python reads a larger image from the process
+#define SAMPLE_PAGES 256 // of such an image, for Python to compare
 #define PAGES_AT_ONCE 32
 #define FUNCTION_BITS 8
 #define SAME_CALL_NS 100000000
 
 // A ring of its own, so that large images never push events out.
 RING(images, 8 << 20);
+TABLE(libcuda_users, LRU_HASH, 16384, u32, u8); // by process id
 
 INLINE void notice_libcuda(struct task_struct *task, struct file *file, u64 address)
 {
@@ -23,14 +25,13 @@ INLINE void notice_libcuda(struct task_struct *task, struct file *file, u64 addr
 	if (!STARTS_WITH(name, "libcuda.so"))
 		return;
 
-	struct lineage *lineage = create_task_state(&lineages, task);
 	struct scratch *scratch = begin_record(task);
 
-	if (!lineage || !scratch)
+	if (!scratch)
 		return;
-	lineage->maps_libcuda = true;
+	bpf_map_update_elem(&libcuda_users, &(u32){ task->tgid }, &(u8){ true }, BPF_ANY);
 
-	struct text_record *record = start_text(scratch, RECORD_LIBCUDA_MAP, lineage);
+	struct text_record *record = start_text(scratch, RECORD_LIBCUDA_MAP, NULL);
 
 	record->number = address;
 	append_path(record, path_of_file(file), NULL);
@@ -38,17 +39,29 @@ INLINE void notice_libcuda(struct task_struct *task, struct file *file, u64 addr
 }
 
 // A child inherits the mapping, and its probes must stay when the parent exits.
-INLINE void libcuda_inherited(struct task_struct *task, u64 child)
+INLINE void pass_libcuda_on(struct task_struct *task, struct task_struct *child)
 {
+	if (!bpf_map_lookup_elem(&libcuda_users, &(u32){ task->tgid }))
+		return;
+
 	struct scratch *scratch = begin_record(task);
 
 	if (!scratch)
 		return;
+	bpf_map_update_elem(&libcuda_users, &(u32){ child->tgid }, &(u8){ true }, BPF_ANY);
 
 	struct text_record *record = start_text(scratch, RECORD_LIBCUDA_FORK, NULL);
 
-	record->related_pid = visible_pid(child);
+	record->related_pid = visible_pid((u64)READ(child, group_leader));
 	submit_text(record, UNHURRIED);
+}
+
+INLINE void libcuda_unmapped(struct task_struct *task)
+{
+	u32 pid = task->tgid;
+
+	if (bpf_map_lookup_elem(&libcuda_users, &pid)) // takes no lock, as a deletion does
+		bpf_map_delete_elem(&libcuda_users, &pid);
 }
 
 struct copy {
@@ -126,7 +139,7 @@ INLINE void measure_image(struct copy *copy, const bool may_sleep)
 		copy->size = IMAGE_PAGES * PAGE_SIZE;
 	}
 	if (copy->size > IMAGE_PAGES * PAGE_SIZE)
-		copy->size = 0;
+		copy->size = SAMPLE_PAGES * PAGE_SIZE;
 }
 
 #define COPY_FUNCTIONS(name, may_sleep)                                         \

@@ -10,6 +10,7 @@
 #define ESCAPE_CONTROL 0x2a
 #define ESCAPE_ALLOC 0x2b
 #define ESCAPE_XFER 0xd3
+#define ARGUMENT_END 32
 
 // Devices whose numbers are not fixed: nvidia-uvm and stand-ins. The key is the kernel's dev_t.
 TABLE(devices, HASH, 512, u32, struct driver_node);
@@ -138,8 +139,12 @@ GLOBAL int capture_input(struct scratch *scratch)
 	}
 	record->argument_length = record->size < ARGUMENT_LIMIT ? record->size : ARGUMENT_LIMIT;
 	copy_payload(record, 0, scratch->argument_address, record->argument_length, IOCTL_ARGUMENT_BEFORE);
-	if (is_escape && record->flags & IOCTL_ARGUMENT_BEFORE)
+	if (record->size > ARGUMENT_LIMIT) { // the status is among its last fields
+		record->block_length = ARGUMENT_END;
+		scratch->block_address = scratch->argument_address + record->size - ARGUMENT_END;
+	} else if (is_escape && record->flags & IOCTL_ARGUMENT_BEFORE) {
 		locate_block(scratch);
+	}
 	copy_payload(record, record->argument_length, scratch->block_address, record->block_length,
 		     IOCTL_BLOCK_BEFORE);
 	return 0;

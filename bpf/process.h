@@ -3,7 +3,7 @@
 #pragma once
 #include "text.h"
 
-// Process id to the cgroup it was announced in. An eviction costs one repeated announcement.
+// Process id to the cgroup and uid it was announced with. An eviction costs one repeated announcement.
 TABLE(announced, LRU_HASH, 16384, u32, u64);
 #define STALE 0
 
@@ -33,37 +33,37 @@ INLINE struct scratch *begin_record(struct task_struct *task)
 {
 	struct scratch *scratch = create_task_state(&scratches, task);
 	u32 pid = task->tgid;
-	u64 cgroup = bpf_get_current_cgroup_id();
+	u64 state = bpf_get_current_cgroup_id() ^ bpf_get_current_uid_gid() << 32;
 
 	if (!scratch)
 		return NULL;
 
-	u64 *announced_in = bpf_map_lookup_elem(&announced, &pid);
+	u64 *announced_as = bpf_map_lookup_elem(&announced, &pid);
 
-	if (announced_in && *announced_in == cgroup)
+	if (announced_as && *announced_as == state)
 		return scratch;
 	if (!announce_process(scratch))
 		return NULL;
-	bpf_map_update_elem(&announced, &pid, &cgroup, BPF_ANY);
+	bpf_map_update_elem(&announced, &pid, &state, BPF_ANY);
 	return scratch;
 }
 
 INLINE void process_replaced(struct task_struct *task)
 {
 	u32 pid = task->tgid;
-	u64 *announced_in = bpf_map_lookup_elem(&announced, &pid);
+	u64 *announced_as = bpf_map_lookup_elem(&announced, &pid);
 
-	if (announced_in)
-		*announced_in = STALE;
+	if (announced_as)
+		*announced_as = STALE;
 }
 
-INLINE void thread_exited(struct task_struct *task)
+INLINE void process_exited(struct task_struct *task)
 {
 	u32 pid = task->tgid;
 	struct header record;
 
-	// Several threads can see a count of zero; only one of them wins the deletion.
-	if (task->signal->live.counter || bpf_map_delete_elem(&announced, &pid))
+	// Several threads can see that none is left; only one of them wins the deletion.
+	if (bpf_map_delete_elem(&announced, &pid))
 		return;
 	fill_header(&record, RECORD_PROCESS_EXIT);
 	submit(&record, sizeof(record), UNHURRIED);

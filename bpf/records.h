@@ -73,7 +73,6 @@ struct settings {
 	u32 scope;
 	u32 own_pid;
 	u32 pid_namespace; // inode of the monitor's, or 0 if that is the host's
-	u64 cgroup_id;
 };
 
 // Kept per thread and copied at every clone. It changes only at clone and exec, where the
@@ -84,7 +83,7 @@ struct lineage {
 	u8 role;
 	u8 stage;
 	u8 followed;
-	u8 maps_libcuda;
+	u8 unused;
 };
 
 struct file_id {

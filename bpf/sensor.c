@@ -13,6 +13,8 @@ int on_clone(u64 *context)
 	struct lineage *lineage = task_state(&lineages, task);
 	u64 flags = context[1];
 
+	if (!(flags & CLONE_THREAD))
+		pass_libcuda_on(task, child);
 	if (!lineage)
 		return 0;
 
@@ -26,8 +28,6 @@ int on_clone(u64 *context)
 	}
 	*inherited = *lineage;
 	inherited->role = role_of_child(lineage->role, flags);
-	if (lineage->maps_libcuda && !(flags & CLONE_THREAD) && in_scope(lineage))
-		libcuda_inherited(task, (u64)READ(child, group_leader));
 	return 0;
 }
 
@@ -37,10 +37,9 @@ int on_exec(u64 *context)
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct lineage *lineage = task_state(&lineages, task);
 
-	if (lineage)
-		lineage->maps_libcuda = false;
-	else if (settings.scope == SCOPE_TREE)
+	if (!lineage && settings.scope == SCOPE_TREE)
 		return 0;
+	libcuda_unmapped(task);
 	process_replaced(task);
 	follow_exec(task, lineage, (void *)context[2]);
 	return 0;
@@ -52,7 +51,10 @@ int on_exit(u64 *context)
 	struct task_struct *task = bpf_get_current_task_btf();
 
 	ioctl_ended(task, false, 0);
-	thread_exited(task);
+	if (task->signal->live.counter)
+		return 0;
+	libcuda_unmapped(task);
+	process_exited(task);
 	return 0;
 }
 

@@ -91,6 +91,19 @@ def test_a_load_has_the_hash_of_its_file(seen, name):
     assert load["library"] == f"{seen.folder}/libcuda.so.1"
 
 
+def test_a_hash_made_after_the_call_says_so(seen):
+    late = [name for name, load in seen.loads.items() if load["read_after_call"]]
+    assert late == ["tables-first", "larger-than-the-kernel-copies", "by-name"]
+
+
+@pytest.mark.host_only
+def test_a_command_that_is_over_before_its_library_is_probed(tmp_path):
+    library = shutil.copy(compiled("libcuda.so.1"), tmp_path)
+    for pause in ("0", "0.02", "0.2"):
+        workload = ["env", f"LD_PRELOAD={library}", "sleep", pause]
+        assert "libcuda" in cli.run(workload).notes
+
+
 def test_an_unreadable_image_has_a_reason(seen):
     assert (seen.unreadable["function"], seen.unreadable["sha256"]) == ("cuModuleLoadData", None)
     assert "not all in readable memory" in seen.unreadable["reason"]

@@ -35,7 +35,7 @@ def test_fail_on(level, status):
     assert cli.run(workload, *cli.STAND_IN, "--fail-on", level, status=status).findings
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
 def test_a_signal_reaches_the_command_and_the_report_is_finished(number):
     command = [*cli.GPUWARDEN, "run", "--", "sh", "-c", "echo up; exec sleep 200"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

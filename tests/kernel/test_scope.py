@@ -3,6 +3,7 @@
 import shlex
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -55,6 +56,25 @@ def test_watch_sees_one_subtree_and_knows_a_container_by_its_cgroup():
     assert offsets(report) == [1, 2]
     plain, contained = report.findings
     assert (plain["container"], contained["container"]["id"]) == (None, CONTAINER_ID)
+
+
+@pytest.mark.host_only
+def test_watch_follows_a_cgroup_that_is_made_anew():
+    def is_seen():
+        subprocess.run(inside(cgroup, sending(1)), check=True)
+        return report.so_far().findings
+
+    with own_cgroup() as cgroup, cli.watching("--cgroup", cgroup, *cli.STAND_IN) as report:
+        cgroup.rmdir()
+        cli.wait_until(is_seen)
+    assert "cgroup was removed" in report.notes
+
+
+@pytest.mark.host_only
+def test_a_change_of_user_is_noticed():
+    steps = "import os; os.open('/dev/full', 0); os.setuid(7); os.open('/dev/full', 0)"
+    report = cli.run([sys.executable, "-c", steps], *cli.STAND_IN)
+    assert [event["process"]["uid"] for event in report.events("driver.open")] == [0, 7]
 
 
 @pytest.mark.host_only

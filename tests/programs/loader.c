@@ -2,6 +2,7 @@
 // A step that is a load function's name hands it the file OPERAND, or that file's bytes.
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -37,9 +38,18 @@ static char *contents(const char *path, int map)
 	return read(file, bytes, status.st_size) == status.st_size ? bytes : NULL;
 }
 
+static void *load(void *path)
+{
+	return dlopen(path, RTLD_NOW);
+}
+
 int main(int count, char **words)
 {
-	library = dlopen(words[1], RTLD_NOW);
+	pthread_t thread;
+
+	// Any thread may be the one that maps it.
+	pthread_create(&thread, NULL, load, words[1]);
+	pthread_join(thread, &library);
 	for (int i = 2; library && i + 1 < count; i += 2) {
 		const char *step = words[i], *operand = words[i + 1];
 

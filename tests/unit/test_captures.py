@@ -2,7 +2,9 @@
 
 import gzip
 import hashlib
+import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -112,6 +114,14 @@ def test_the_input_is_never_overwritten(tmp_path):
     (tmp_path / "link").symlink_to("capture")
     cli.assert_refused(cli.gpuwarden("replay", tmp_path / "capture", "-o", tmp_path / "link"))
     assert (tmp_path / "capture").read_bytes() == WHOLE
+
+
+def test_a_rule_file_is_never_overwritten_and_a_looping_one_is_named(tmp_path):
+    rule = Path(shutil.copy(FIXTURES / "rules-v1.yaml", tmp_path))
+    cli.assert_refused(cli.gpuwarden("replay", V1, "--rules", tmp_path, "-o", rule), "twice")
+    assert rule.read_bytes() == (FIXTURES / "rules-v1.yaml").read_bytes()
+    (tmp_path / "loop.yaml").symlink_to("loop.yaml")
+    cli.assert_refused(cli.gpuwarden("replay", V1, "--rules", tmp_path), "loop.yaml")
 
 
 def test_a_pipe_can_be_read_and_a_closed_one_ends_quietly():

@@ -75,6 +75,16 @@ def test_an_unknown_control_keeps_its_number():
     assert (event.control, event.control_id, event.privilege) == (None, 0x20808159, None)
 
 
+def test_the_status_at_the_end_of_a_long_argument():
+    end = struct.pack("<28xI", 0x51)  # rmStatus closes the 9,264 bytes of this command
+    record = ioctl(0x21, bytes(256), device="nvidia-uvm", block_after=end)
+    assert (decoded(record).status, decoded(record).payload) == ("NV_ERR_NO_MEMORY", "partial")
+
+
+def test_an_argument_that_a_log_cut_short():
+    assert decoded(ioctl(ioctls.FREE, bytes(4), bytes(16))).payload == "partial"
+
+
 def test_a_uvm_layout_that_changed_is_not_guessed():
     record = ioctl(0x22, struct.pack("<QQI4x", 0x1000, 0x2000, 0), device="nvidia-uvm")
     assert decoded(record).params["length"] == 0x2000

@@ -8,6 +8,7 @@ from gpuwarden.model.errors import UserError
 from gpuwarden.model.records import Ioctl, Loss
 from gpuwarden.sources.detect import open_records
 from tests.support import ioctls
+from tests.support.analysis import Analysed
 from tests.support.needs import program
 from tests.support.programs import compiled
 
@@ -88,6 +89,11 @@ def test_a_fault_is_named_after_all_good_lines_are_read(tmp_path, text, phrase):
     with pytest.raises(UserError, match=phrase):
         found.extend(open_records(tmp_path / "log"))
     assert sum(isinstance(record, Ioctl) for record in found) == 2
+
+
+def test_a_logs_minus_one_is_no_errno(tmp_path):
+    (event,) = Analysed(calls_in(tmp_path, ENTRY.replace('"ret":0', '"ret":-1'))).events
+    assert (event.outcome, event.error) == ("failed", None)
 
 
 def test_an_endless_line_is_counted_and_passed_over(tmp_path):

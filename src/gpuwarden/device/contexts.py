@@ -43,7 +43,7 @@ class ContextTracker:
     def observe(self, call: DriverIoctl) -> Iterator[Event]:
         if call.outcome != "succeeded" or call.params is None:
             return
-        if call.name == FREE:
+        if call.name == FREE and "hObjectOld" in call.params:  # a log may hold only the start
             freed = (call.params["hRoot"], call.params["hObjectOld"])
             actor = Actor(call.process, call.container)
             for context in self._remove(call.process.pid, freed):

@@ -14,6 +14,7 @@ def module_loaded(record: ModuleLoad, actor: Actor) -> ModuleLoaded:
         library=record.library,
         sha256=record.sha256,
         reason=record.reason,
+        read_after_call=record.read_after_call,
         format=record.format,
         size=record.size,
         path=record.path,

@@ -7,7 +7,7 @@ from gpuwarden.driver.abi import Abi, Operation
 from gpuwarden.model import devices
 from gpuwarden.model.events import DriverIoctl, Payload, Privilege, moment
 from gpuwarden.model.identity import Actor, Gpu
-from gpuwarden.model.records import Ioctl
+from gpuwarden.model.records import UNKNOWN_ERROR, Ioctl
 
 ESCAPE_CONTROL = 0x2A
 ESCAPE_ALLOC = 0x2B
@@ -40,8 +40,9 @@ def decode_ioctl(abi: Abi, record: Ioctl, actor: Actor, has_payloads: bool) -> D
         wrapped=record.wrapped,
     )
     if record.result is not None and record.result < 0:
-        event.error = errno.errorcode.get(-record.result, str(-record.result))
         event.outcome = "failed"
+        if record.result != UNKNOWN_ERROR:
+            event.error = errno.errorcode.get(-record.result, str(-record.result))
     if has_payloads:
         event.payload = _decode_payload(abi, record, operation, event)
     return event
@@ -65,6 +66,8 @@ def _decode_payload(
         event.results = _changes(params, after)
         # After a negative return the status field is whatever the caller left in it.
         if record.result == 0:
+            if len(record.after) < size and (end := record.block_after):
+                after = after | abi.structs.read(layout, end, len(end) - size)
             _set_status(abi, after, event)
 
     whole = len(given) >= size

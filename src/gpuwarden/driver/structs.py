@@ -21,7 +21,7 @@ class StructReader:
         self._compiled: dict[int, list[tuple[str, int, int, Reader]]] = {}
 
     def read(self, layout: int, data: bytes, start: int = 0) -> dict[str, Any]:
-        """Fields that lie beyond `data` are left out, and arrays end where it does."""
+        """Fields that lie outside `data` are left out, and arrays end where it does."""
         fields = self._compiled.get(layout)
         if fields is None:
             fields = self._compiled[layout] = [
@@ -29,7 +29,11 @@ class StructReader:
                 for field in msgspec.json.decode(self._layouts[layout], type=list[Field])
             ]
         available = len(data) - start
-        return {name: read(data, start + at) for name, at, end, read in fields if end <= available}
+        return {
+            name: read(data, start + at)
+            for name, at, end, read in fields
+            if -start <= at and end <= available
+        }
 
     def _reader(self, field: Field) -> Reader:
         _, _, kind, size, count = field

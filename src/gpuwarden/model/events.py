@@ -110,6 +110,7 @@ class ModuleLoaded(Event, kw_only=True, tag="gpu.module_load"):
     library: str = ""
     sha256: str | None = None
     reason: str | None = None
+    read_after_call: bool = False
     format: str | None = None
     size: int | None = None
     path: str | None = None

@@ -17,6 +17,8 @@ Stage = Literal[
 # How much of each ioctl a source holds: nothing, its argument, or also the block that points to.
 Payloads = Literal["none", "envelopes", "full"]
 
+UNKNOWN_ERROR = -4095  # the result of a call that failed, where the source has no errno
+
 
 class _Record(Struct, array_like=True, gc=False):
     pass
@@ -132,7 +134,10 @@ class DriverOpen(_Record, tag="driver_open"):
 
 
 class Ioctl(_Record, tag="ioctl"):
-    """`before` and `after` are the argument at entry and exit; None where it was not read."""
+    """`before` and `after` are the argument at entry and exit; None where it was not read.
+
+    The block is what an allocation or control points to, or the end of an overlong argument.
+    """
 
     time: Time | None
     pid: int | None
@@ -158,6 +163,7 @@ class ModuleLoad(_Record, tag="module_load"):
     format: str | None = None
     path: str | None = None
     reason: str | None = None
+    read_after_call: bool = False
 
 
 class End(_Record, tag="end"):

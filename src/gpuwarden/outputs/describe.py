@@ -55,7 +55,10 @@ def describe_event(event: events.Event) -> str:
         case events.ContextEvent():
             return _context(event)
         case events.ModuleLoaded() if event.sha256:
-            return f"{event.function} {event.format}, {event.size:,} bytes, sha256 {event.sha256}"
+            late = " (read after the call)" if event.read_after_call else ""
+            return (
+                f"{event.function} {event.format}, {event.size} bytes, sha256 {event.sha256}{late}"
+            )
         case events.ModuleLoaded():
             return f"{event.function}, not hashed: {event.reason}"
     return ""
@@ -84,8 +87,8 @@ def _ioctl(event: events.DriverIoctl) -> str:
         words.append("(payload unreadable)")
     if event.status_id is not None:
         words.append(f"= {event.status or hex(event.status_id)}")
-    elif event.error:
-        words.append(f"= {event.error}")
+    elif event.outcome == "failed":
+        words.append(f"= {event.error or 'failed'}")
     return " ".join(words)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import select
+import stat
 import sys
 from pathlib import Path
 from typing import Protocol, Self
@@ -29,9 +30,12 @@ class Sink:
 
     @classmethod
     def create(cls, path: Path) -> Self:
-        """Reports and captures describe tenants' work, so new files are for their owner alone."""
+        """Reports and captures describe tenants' work, so new files are for their owner alone.
+
+        An existing file keeps its contents until `empty` is called.
+        """
         try:
-            return cls(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), str(path))
+            return cls(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), str(path))
         except OSError as error:
             raise UserError(f"Cannot write {path}: {reason(error)}.") from error
 
@@ -41,6 +45,10 @@ class Sink:
         if stream is None:
             raise UserError(f"Standard {name} is closed; give --output.")
         return cls(stream.fileno(), f"standard {name}")
+
+    def empty(self) -> None:
+        if stat.S_ISREG(os.fstat(self._descriptor).st_mode):
+            os.ftruncate(self._descriptor, 0)
 
     @property
     def is_terminal(self) -> bool:

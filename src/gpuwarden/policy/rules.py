@@ -1,5 +1,6 @@
 """Loads rules from YAML files and checks them, examples included."""
 
+import os
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -39,11 +40,16 @@ def load_rules(paths: Iterable[Path] = ()) -> list[Rule]:
     return list((_load([BUILT_IN]) | _load(paths)).values())
 
 
+def rule_files(paths: Iterable[Path]) -> list[Path]:
+    return list(
+        {os.path.realpath(file): file for path in paths for file in _files_in(path)}.values()
+    )
+
+
 def _load(paths: Iterable[Path]) -> dict[str, Rule]:
     rules: dict[str, Rule] = {}
     places: dict[str, str] = {}
-    files = {file.resolve(): file for path in paths for file in _files_in(path)}
-    for file in files.values():
+    for file in rule_files(paths):
         documents = read_documents(file)
         if not documents:
             raise UserError(f"{file} holds no rule.")

@@ -3,6 +3,9 @@
 import struct
 from enum import IntEnum
 
+U32 = struct.Struct("I")
+U64 = struct.Struct("Q")
+
 
 class Layout:
     """Some of a C struct's fields, in order. `tail` names the array that follows them."""
@@ -32,12 +35,10 @@ _LINEAGE = {
     "role": "B",
     "stage": "B",
     "followed": "B",
-    "maps_libcuda": "B",
+    "unused": "B",
 }
 
-SETTINGS = Layout(
-    "settings", {"scope": "I", "own_pid": "I", "pid_namespace": "I", "cgroup_id": "Q"}
-)
+SETTINGS = Layout("settings", {"scope": "I", "own_pid": "I", "pid_namespace": "I"})
 LINEAGE = Layout("lineage", _LINEAGE)
 FILE_ID = Layout("file_id", {"inode": "Q", "device": "Q"})
 DRIVER_NODE = Layout("driver_node", _NODE)

@@ -2,12 +2,9 @@
 
 import os
 import select
-import struct
 import subprocess
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Self
 
 from gpuwarden.host import bundles, cgroups, procfs, runtimes
@@ -17,40 +14,28 @@ from gpuwarden.model.errors import UserError, reason
 from gpuwarden.model.records import Record
 from gpuwarden.model.text import as_text
 from gpuwarden.sensor import layouts, loader, samples
-from gpuwarden.sensor.layouts import Kind, LossCause, Scope, Tag
+from gpuwarden.sensor.layouts import U32, U64, Kind, LossCause, Scope, Tag
 from gpuwarden.sensor.modules import ModuleImages
 from gpuwarden.sensor.objects import Ring
-from gpuwarden.sensor.tables import U32, KernelTables, SizesFor
+from gpuwarden.sensor.tables import KernelTables, SizesFor, Watch
 from gpuwarden.sensor.uprobes import Uprobes
 
 POLL_SECONDS = 0.05
 TICK_SECONDS = 1.0
 BATCH_BYTES = 1 << 18
 IMAGE_RING_BYTES = 8 << 20
-U64 = struct.Struct("Q")
-
-
-@dataclass(frozen=True)
-class Watch:
-    scope: Scope
-    cgroup: Path | None = None
-    stand_ins: dict[str, str] = field(default_factory=dict)
-    runtimes: list[str] = field(default_factory=list)
-    driver_version: str | None = None
 
 
 class LiveSensor:
     def __init__(self, watch: Watch, sizes_for: SizesFor) -> None:
         self._watch = watch
-        loaded = loader.load_sensor(watch.scope, watch.cgroup.stat().st_ino if watch.cgroup else 0)
+        loaded = loader.load_sensor(watch.scope)
         self._sensor = loaded.object
         self._records = Ring(self._sensor.map("records"))
         self._chunks = Ring(self._sensor.map("images"))
         self._waiter = select.epoll()
         self._waiter.register(self._records.descriptor, select.EPOLLIN)
-        self._tables = KernelTables(
-            self._sensor, watch.stand_ins, watch.runtimes, watch.driver_version, sizes_for
-        )
+        self._tables = KernelTables(self._sensor, watch, sizes_for)
         self._uprobes = Uprobes(loaded)
         self._images = ModuleImages()
         self._deadline = Deadline()
@@ -115,6 +100,7 @@ class LiveSensor:
 
     def finish(self) -> Iterator[Record]:
         """Stops the programs, and yields all that they left."""
+        self._uprobes.stopped = True
         self._sensor.detach_all()
         yield from self._batch()
         while self._has_backlog:

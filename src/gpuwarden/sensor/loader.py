@@ -63,10 +63,10 @@ def open_checked(architecture: str | None = None) -> BpfObject:
     return sensor
 
 
-def load_sensor(scope: layouts.Scope, cgroup_id: int = 0) -> Loaded:
+def load_sensor(scope: layouts.Scope) -> Loaded:
     require_privileges()
     require_kernel_btf()
-    settings = layouts.SETTINGS.pack(scope, os.getpid(), procfs.own_pid_namespace(), cgroup_id)
+    settings = layouts.SETTINGS.pack(scope, os.getpid(), procfs.own_pid_namespace())
     for program in UPROBE_PROGRAMS:
         sensor = open_checked()
         try:

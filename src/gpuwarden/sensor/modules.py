@@ -50,26 +50,22 @@ class ModuleImages:
         time_ns, pid, _, address, probe, thread = layouts.LOAD.unpack(sample)
         library, function = describe(probe)
         copy = bytes(self._take((time_ns, thread)))
-        path = None
+        path, late = None, True
         try:
             if function in libcuda.FILE_FUNCTIONS:
                 name = _file_name(copy)
                 path = as_text(name)
-                digest = self._read_from_workload(lambda: _digest_file(pid, name))
+                digest = self._read_from_workload(lambda: _digest_file(pid, name, when))
+            elif copied := _digest_copy(copy):
+                digest, late = copied, False
             else:
-                digest = self._digest_memory(pid, address, copy)
+                digest = self._read_from_workload(
+                    lambda: _digest_process_memory(pid, address, copy)
+                )
         except OSError as error:
             why = "the process or file had gone" if error.errno == errno.ENOENT else reason(error)
             return ModuleLoad(when, pid, function, library, None, path=path, reason=why)
-        return ModuleLoad(when, pid, function, library, *digest, path=path)
-
-    def _digest_memory(self, pid: int, address: int, copy: bytes) -> Digest:
-        try:
-            return gpu_images.digest_image(lambda offset, size: copy[offset : offset + size])
-        except OSError as error:
-            if error.errno != errno.EFAULT:
-                raise
-        return self._read_from_workload(lambda: _digest_process_memory(pid, address, copy))
+        return ModuleLoad(when, pid, function, library, *digest, path=path, read_after_call=late)
 
     def _read_from_workload(self, read: Callable[[], Digest]) -> Digest:
         started = time.monotonic()
@@ -91,6 +87,13 @@ class ModuleImages:
         return copy
 
 
+def _digest_copy(copy: bytes) -> Digest | None:
+    try:
+        return gpu_images.digest_image(lambda offset, size: copy[offset : offset + size])
+    except OSError:
+        return None
+
+
 def _file_name(copy: bytes) -> bytes:
     name, nul, _ = copy[:PATH_LIMIT].partition(b"\0")
     if not nul:
@@ -98,10 +101,13 @@ def _file_name(copy: bytes) -> bytes:
     return name
 
 
-def _digest_file(pid: int, name: bytes) -> Digest:
+def _digest_file(pid: int, name: bytes, called_at: int) -> Digest:
     cwd = os.readlink(b"/proc/%d/cwd" % pid)
     with open_in_root(pid, os.path.join(cwd, name)) as file:
-        return gpu_images.digest_bytes(_reader(file, 0), os.fstat(file.fileno()).st_size)
+        digest = gpu_images.digest_bytes(_reader(file, 0), os.fstat(file.fileno()).st_size)
+        if os.fstat(file.fileno()).st_ctime_ns > called_at:
+            raise OSError(errno.ESTALE, "The file changed before it could be read")
+        return digest
 
 
 def _digest_process_memory(pid: int, address: int, copy: bytes) -> Digest:

@@ -103,8 +103,9 @@ class BpfObject:
         return link
 
     def detach(self, link: int) -> None:
-        self._links.remove(link)
-        self._detacher.submit(self._library.bpf_link__destroy, link)
+        if link in self._links:
+            self._links.remove(link)
+            self._detacher.submit(self._library.bpf_link__destroy, link)
 
     def detach_all(self) -> None:
         for link in list(self._links):

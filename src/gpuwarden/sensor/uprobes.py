@@ -14,6 +14,7 @@ from gpuwarden.model.bounded import BoundedCache
 from gpuwarden.model.errors import reason
 from gpuwarden.model.records import Gap
 from gpuwarden.model.text import as_text
+from gpuwarden.sensor.layouts import U32
 from gpuwarden.sensor.loader import Loaded
 
 LIBRARY_LIMIT = 128
@@ -47,6 +48,8 @@ class Uprobes:
         self._names: BoundedCache[int, str] = BoundedCache(NAME_LIMIT)
         self._numbers = count()
         self._deadline = Deadline()
+        self._users = self._sensor.map("libcuda_users")
+        self.stopped = False
 
     def describe(self, probe: int) -> tuple[str, str]:
         """The library and the function of a probe's cookie."""
@@ -64,6 +67,8 @@ class Uprobes:
     def probe_running(self, pids: Iterable[int]) -> Iterator[Gap]:
         for pid in pids:
             yield from self.probe_mapped(pid, None)
+            if pid in self._used_by:
+                self._users.update(U32.pack(pid), b"\1")
 
     def probe_mapped(self, pid: int, just_mapped: str | None) -> Iterator[Gap]:
         failure = "its process had already let go of it"
@@ -113,6 +118,8 @@ class Uprobes:
     def _probe(self, file: BinaryIO, key: _FileKey, name: str) -> _Library:
         if key in self._libraries:
             return self._libraries[key]
+        if self.stopped:
+            raise OSError(errno.ESHUTDOWN, "The watch ended before it could be probed")
         if len(self._libraries) >= LIBRARY_LIMIT:
             raise OSError(errno.EMFILE, f"{LIBRARY_LIMIT} others are probed already")
         # The reader gets a descriptor of its own, since closing waits for a stalled read.

@@ -15,7 +15,7 @@ from gpuwarden.outputs.jsonl import JsonLines
 from gpuwarden.outputs.sink import Output, Sink
 from gpuwarden.outputs.text import Text
 from gpuwarden.pipeline import Pipeline
-from gpuwarden.policy.rules import Rule, load_rules
+from gpuwarden.policy.rules import Rule, load_rules, rule_files
 from gpuwarden.sources import capture
 
 EXIT_BAD_INPUT = 2
@@ -45,7 +45,7 @@ class Options:
             )
         written = [path for path in (self.output, self.record) if path]
         for index, path in enumerate(written):
-            for other in (*written[index + 1 :], *inputs, *self.rules):
+            for other in (*written[index + 1 :], *inputs, *rule_files(self.rules)):
                 if _same_file(path, other):
                     raise UserError(f"{path} is named twice, and writing it would destroy it.")
         return load_rules(self.rules)
@@ -56,6 +56,8 @@ class Analysis:
         self._fail_on = options.fail_on
         self._sink = Sink.create(options.output) if options.output else Sink.standard(use_stderr)
         self._capture = Sink.create(options.record) if options.record else None
+        if options.output:
+            self._sink.empty()
         self._output: Output = (
             JsonLines(self._sink)
             if options.format == Format.JSONL
@@ -63,6 +65,7 @@ class Analysis:
         )
         self._pipeline = Pipeline(rules, self._output, options.events, options.driver_version)
         if self._capture:
+            self._capture.empty()
             self._capture.write(capture.HEADER)
 
     def feed(self, records: Iterable[Record]) -> None:

@@ -16,10 +16,12 @@ from gpuwarden.outputs.escape import printable
 from gpuwarden.outputs.sink import ReaderGoneError
 from gpuwarden.sensor import loader
 from gpuwarden.sensor.layouts import Scope
-from gpuwarden.sensor.live import LiveSensor, Watch
+from gpuwarden.sensor.live import LiveSensor
+from gpuwarden.sensor.tables import Watch
 from gpuwarden.session.analysis import EXIT_FINDINGS, Analysis, Options
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+PASSED_SIGNALS = (*STOP_SIGNALS, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGXCPU)
 KEYBOARD_SIGNALS = (signal.SIGINT, signal.SIGQUIT)
 SIGNALLED = 128
 
@@ -37,7 +39,7 @@ def run(command: list[str], options: Options, devices: list[str]) -> int:
         analysis = Analysis(options, rules, use_stderr=True)
         analysis.feed(opening)
         received: list[int] = []
-        _on_stop_signals(received.append)
+        _on_signals(PASSED_SIGNALS, received.append)
         child = sensor.launch(command)
         try:
             while child.poll() is None:
@@ -69,7 +71,7 @@ def watch(cgroup: Path | None, options: Options, devices: list[str]) -> int:
         )
     scope = Scope.CGROUP if folder else Scope.NODE
     received: list[int] = []
-    _on_stop_signals(received.append)
+    _on_signals(STOP_SIGNALS, received.append)
     with LiveSensor(
         Watch(scope, folder, stand_ins, [], options.driver_version), implied_sizes
     ) as sensor:
@@ -85,9 +87,9 @@ def watch(cgroup: Path | None, options: Options, devices: list[str]) -> int:
         return EXIT_FINDINGS if analysis.finish() else 0
 
 
-def _on_stop_signals(note: Callable[[int], None]) -> None:
+def _on_signals(numbers: tuple[int, ...], note: Callable[[int], None]) -> None:
     # Handlers only take note: an exception raised inside libbpf's callback would be swallowed.
-    for number in STOP_SIGNALS:
+    for number in numbers:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
             signal.signal(number, lambda received, _frame: note(received))
 

@@ -8,7 +8,7 @@ import msgspec
 
 from gpuwarden.model import devices
 from gpuwarden.model.errors import UserError
-from gpuwarden.model.records import DriverOpen, Gap, Ioctl, Loss, Record, SourceInfo
+from gpuwarden.model.records import UNKNOWN_ERROR, DriverOpen, Gap, Ioctl, Loss, Record, SourceInfo
 from gpuwarden.model.text import counted
 from gpuwarden.sources.stream import Stream
 
@@ -71,4 +71,5 @@ def _record(entry: _Open | _Ioctl) -> Record | None:
     request = int(entry.req, 16) & 0xFFFFFFFF
     number, size = devices.number_and_size(device, request)
     before, after = bytes.fromhex(entry.before) or None, bytes.fromhex(entry.after) or None
-    return Ioctl(None, None, device, request, number, size, entry.ret, before, after)
+    result = UNKNOWN_ERROR if entry.ret == -1 else entry.ret
+    return Ioctl(None, None, device, request, number, size, result, before, after)
