@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from gpuwarden import __version__
+from gpuwarden.cli.audit import audit
 from gpuwarden.cli.doctor import doctor
 from gpuwarden.cli.replay import replay
 from gpuwarden.cli.run import run
@@ -26,6 +27,7 @@ app = typer.Typer(
 app.command(context_settings={"allow_interspersed_args": False})(run)
 app.command()(watch)
 app.command()(replay)
+app.command()(audit)
 app.command()(doctor)
 
 

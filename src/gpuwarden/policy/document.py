@@ -80,6 +80,10 @@ def read_documents(path: Path) -> list[Node]:
         raise UserError(f"Cannot read the rules in {path}: {reason(error)}.") from error
     if len(data) > SIZE_LIMIT:
         raise UserError(f"{path} is larger than the 1 MiB that a rule file may have.")
+    return parse_documents(data, path)
+
+
+def parse_documents(data: bytes, path: Path) -> list[Node]:
     yaml = YAML(typ="safe", pure=True)
     try:
         roots = list(yaml.compose_all(data))

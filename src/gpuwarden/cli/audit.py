@@ -1,0 +1,35 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpuwarden.cli import options
+from gpuwarden.session import audit as session
+from gpuwarden.session.audit import AuditFormat
+
+
+def audit(
+    files: Annotated[
+        list[Path] | None, typer.Argument(metavar="[FILE]...", readable=False, show_default=False)
+    ] = None,
+    runtime: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--runtime",
+            metavar="NAME=VERSION",
+            help="Judge for this runtime, such as runc=1.1.5 or crun=1.28, and not for the "
+            "installed ones. May be repeated.",
+        ),
+    ] = None,
+    format: Annotated[
+        AuditFormat, typer.Option("--format", help="Text for people, or JSON lines.")
+    ] = AuditFormat.TEXT,
+    output: options.OutputOption = None,
+    fail_on: options.FailOnOption = None,
+) -> None:
+    """Say whether this host is exposed, and what the fix is.
+
+    With FILEs, audits only those: CDI specs, the toolkit's config.toml, OCI configs and hooks.d
+    files. The kind of each is detected.
+    """
+    raise typer.Exit(session.audit(files or [], runtime or [], format, output, fail_on))

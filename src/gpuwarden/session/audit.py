@@ -1,0 +1,57 @@
+"""Audits this host or some files, and reports."""
+
+import contextlib
+import os
+from enum import StrEnum
+from pathlib import Path
+
+from gpuwarden.audit import auditor
+from gpuwarden.audit.installed import given_runtimes
+from gpuwarden.audit.output import write_jsonl, write_text
+from gpuwarden.model.errors import UserError
+from gpuwarden.model.findings import Severity
+from gpuwarden.outputs.sink import Sink
+from gpuwarden.session.analysis import EXIT_FINDINGS
+
+PROBLEMS_NAMED = 5
+
+
+class AuditFormat(StrEnum):
+    TEXT = "text"
+    JSONL = "jsonl"
+
+
+def audit(
+    files: list[Path],
+    runtimes: list[str],
+    format: AuditFormat,
+    output: Path | None,
+    fail_on: Severity | None,
+) -> int:
+    given = given_runtimes(runtimes)
+    if files:
+        report = auditor.audit_files(list(map(str, files)), given)
+    else:
+        report = auditor.audit_host(auditor.this_host(), given)
+    sink = _create(output, report.files) if output else Sink.standard(use_stderr=False)
+    (write_jsonl if format == AuditFormat.JSONL else write_text)(report, sink)
+    sink.flush()
+    if report.problems:
+        raise UserError(_sentence(report.problems))
+    failed = fail_on and any(finding.severity.rank >= fail_on.rank for finding in report.findings)
+    return EXIT_FINDINGS if failed else 0
+
+
+def _create(output: Path, audited: list[str]) -> Sink:
+    for file in audited:
+        with contextlib.suppress(OSError):
+            if os.path.samefile(file, output) and output.is_file():
+                raise UserError(f"{output} is being audited, and writing it would destroy it.")
+    return Sink.create(output)
+
+
+def _sentence(problems: list[str]) -> str:
+    *others, last = problems[:PROBLEMS_NAMED]
+    if (more := len(problems) - PROBLEMS_NAMED) > 0:
+        others, last = [*others, last], f"the report names {more:,} more."
+    return "; ".join([*(problem.rstrip(".?") for problem in others), last])
