@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from fnmatch import fnmatchcase
 from typing import Any
 
 from gpuwarden.model.events import Event
@@ -15,6 +16,7 @@ _COMPARISONS: dict[str, tuple[type, Callable[[Any, Any], bool]]] = {
     "prefix": (str, str.startswith),
     "suffix": (str, str.endswith),
     "contains": (str, operator.contains),
+    "glob": (str, fnmatchcase),
     "at_least": (int, operator.ge),
     "at_most": (int, operator.le),
 }

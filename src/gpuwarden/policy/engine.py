@@ -23,7 +23,7 @@ class Engine:
                 yield Finding(
                     id=self._finding_id(rule, event, node),
                     rule=rule.id,
-                    severity=rule.severity,
+                    severity=rule.severity_of(event),
                     title=rule.title,
                     message=rule.message(event),
                     advice=rule.advice,

@@ -19,7 +19,16 @@ BUILT_IN = Path(__file__).parent.parent / "rules"
 FORMAT_VERSION = 1
 
 _REQUIRED = ("version", "id", "severity", "events", "message")
-_KEYS = (*_REQUIRED, "title", "description", "match", "advice", "references", "examples")
+_KEYS = (
+    *_REQUIRED,
+    "title",
+    "description",
+    "match",
+    "escalate",
+    "advice",
+    "references",
+    "examples",
+)
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 
 
@@ -33,6 +42,12 @@ class Rule:
     message: Callable[[Event], str]
     advice: str | None
     references: list[str]
+    escalation: tuple[Severity, Condition] | None = None
+
+    def severity_of(self, event: Event) -> Severity:
+        if self.escalation and self.escalation[1](event):
+            return self.escalation[0]
+        return self.severity
 
 
 def load_rules(paths: Iterable[Path] = ()) -> list[Rule]:
@@ -98,16 +113,28 @@ def _compile(document: Node) -> Rule:
     rule = Rule(
         id=rule_id,
         title=keys["title"].text("'title'") if "title" in keys else rule_id,
-        severity=Severity(keys["severity"].choice("severity", [str(level) for level in Severity])),
+        severity=_severity(keys["severity"]),
         kinds=kinds,
         matches=compile_condition(keys["match"], kinds) if "match" in keys else lambda _: True,
         message=compile_message(keys["message"], kinds),
         advice=keys["advice"].text("'advice'") if "advice" in keys else None,
         references=[item.text("a reference") for item in references],
+        escalation=_escalation(keys["escalate"], kinds) if "escalate" in keys else None,
     )
     if "examples" in keys:
         _check_examples(rule, keys["examples"])
     return rule
+
+
+def _severity(node: Node) -> Severity:
+    return Severity(node.choice("severity", [str(level) for level in Severity]))
+
+
+def _escalation(node: Node, kinds: list[str]) -> tuple[Severity, Condition]:
+    keys = node.mapping("'escalate'", ("to", "when"))
+    if len(keys) < 2:
+        raise node.error("'escalate' needs both 'to' and 'when'.")
+    return _severity(keys["to"]), compile_condition(keys["when"], kinds)
 
 
 def _check_examples(rule: Rule, node: Node) -> None:
