@@ -3,13 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from gpuwarden.device.contexts import ContextTracker
 from gpuwarden.device.modules import module_loaded
 from gpuwarden.driver.layer import DriverLayer
 from gpuwarden.hooks.layer import HookLayer
 from gpuwarden.identity.tracker import IdentityTracker
 from gpuwarden.model import records
-from gpuwarden.model.events import Event, moment
+from gpuwarden.model.events import Event
 from gpuwarden.model.findings import Coverage, Severity, Summary
 from gpuwarden.outputs.sink import Output
 from gpuwarden.policy.engine import Engine
@@ -29,7 +28,6 @@ class Pipeline:
         self._identities = IdentityTracker()
         self._hooks = HookLayer()
         self._driver = DriverLayer(driver_version)
-        self._contexts = ContextTracker()
         self._source = records.SourceInfo("sensor", "full")
         self._events: Counter[str] = Counter()
         self._severities: Counter[Severity] = Counter()
@@ -46,10 +44,8 @@ class Pipeline:
                 self._output.finding(finding)
 
     def summary(self) -> Summary:
-        losses = self._losses + Counter(
-            processes_forgotten=self._identities.evictions,
-            driver_objects_untracked=self._contexts.untracked,
-        )
+        losses = self._losses + Counter(self._driver.losses())
+        losses += Counter(processes_forgotten=self._identities.evictions)
         return Summary(
             events=dict(sorted(self._events.items())),
             findings=self._severities.total(),
@@ -71,8 +67,9 @@ class Pipeline:
         actor = self._identities.actor
         match record:
             case records.Ioctl():
-                call = self._driver.called(record, actor(record.pid))
-                return (call, *self._contexts.observe(call))
+                return self._driver.called(record, actor(record.pid))
+            case records.DriverClose():
+                return self._driver.closed(record, actor(record.pid))
             case records.DriverOpen():
                 return (self._driver.opened(record, actor(record.pid)),)
             case records.HookOpen():
@@ -85,7 +82,7 @@ class Pipeline:
             case records.ModuleLoad():
                 return (module_loaded(record, actor(record.pid)),)
             case records.ProcessExit():
-                ended = self._contexts.process_exited(actor(record.pid), moment(record.time))
+                ended = self._driver.process_exited(record, actor(record.pid))
                 self._hooks.process_exited(record.pid)
                 self._identities.process_exited(record.pid)
                 return ended
@@ -107,6 +104,7 @@ class Pipeline:
                 self._driver.has_payloads = record.payloads != "none"
                 self._output.begin(record)
             case records.Loss():
+                self._driver.records_lost()
                 has_room = record.cause in self._losses or len(self._losses) < LOSS_CAUSE_LIMIT
                 self._losses[record.cause if has_room else "other"] += record.count
             case records.Gap():

@@ -1,6 +1,6 @@
 import pytest
 
-from gpuwarden.device.contexts import OBJECTS_PER_PROCESS
+from gpuwarden.driver.contexts import OBJECTS_PER_PROCESS
 from gpuwarden.model.records import ProcessExit
 from tests.support import ioctls
 from tests.support.analysis import Analysed, ioctl

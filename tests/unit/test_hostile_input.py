@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuwarden.device.contexts import ContextTracker
 from gpuwarden.driver import abi
+from gpuwarden.driver.contexts import ContextTracker
 from gpuwarden.host import gpu_images
 from gpuwarden.model.errors import UserError
 from gpuwarden.model.identity import Actor

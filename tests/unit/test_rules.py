@@ -3,7 +3,8 @@ from ruamel.yaml import YAML
 
 from gpuwarden.driver.abi import abi_for
 from gpuwarden.model.errors import UserError
-from gpuwarden.model.events import DriverIoctl, HookExecuted
+from gpuwarden.model.events.driver import DriverIoctl
+from gpuwarden.model.events.hooks import HookExecuted
 from gpuwarden.policy.rules import BUILT_IN, load_rules
 from tests.support import cli
 from tests.support.needs import FIXTURES

@@ -1,6 +1,7 @@
 """Reports the GPU code that a process hands to libcuda."""
 
-from gpuwarden.model.events import ModuleLoaded, moment
+from gpuwarden.model.events import moment
+from gpuwarden.model.events.device import ModuleLoaded
 from gpuwarden.model.identity import Actor
 from gpuwarden.model.records import ModuleLoad
 

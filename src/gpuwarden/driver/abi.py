@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from gpuwarden.driver.structs import StructReader
-from gpuwarden.model.events import Privilege
+from gpuwarden.model.events.driver import Privilege
 
 TABLES = Path(__file__).parent / "tables"
 SUFFIX = ".json.xz"

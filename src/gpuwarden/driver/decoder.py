@@ -5,7 +5,8 @@ from typing import Any
 
 from gpuwarden.driver.abi import Abi, Operation
 from gpuwarden.model import devices
-from gpuwarden.model.events import DriverIoctl, Payload, Privilege, moment
+from gpuwarden.model.events import moment
+from gpuwarden.model.events.driver import DriverIoctl, Payload, Privilege
 from gpuwarden.model.identity import Actor, Gpu
 from gpuwarden.model.records import UNKNOWN_ERROR, Ioctl
 

@@ -6,14 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from gpuwarden.model.bounded import BoundedCache
-from gpuwarden.model.events import (
-    Event,
+from gpuwarden.model.events import Event, moment
+from gpuwarden.model.events.hooks import (
     Hook,
     HookExecuted,
     HookLoadedLibrary,
     HookOpenedFile,
     HookStarted,
-    moment,
 )
 from gpuwarden.model.identity import Actor
 from gpuwarden.model.records import DeclaredHook, HookExec, HookMap, HookOpen, Stage

@@ -14,6 +14,7 @@ class Process(Struct, frozen=True, gc=False):
     ppid: int | None = None
     uid: int | None = None
     role: Role | None = None
+    admin: bool | None = None  # holds CAP_SYS_ADMIN over the host
 
 
 class Container(Struct, frozen=True, gc=False):
@@ -23,6 +24,7 @@ class Container(Struct, frozen=True, gc=False):
     namespace: str | None = None
     bundle: str | None = None
     rootfs: str | None = None
+    pod_uid: str | None = None  # from the cgroup, which unlike `pod` is no mere label
 
 
 class Gpu(Struct, frozen=True, gc=False):

@@ -60,6 +60,7 @@ class ProcessInfo(_Record, tag="process"):
     cgroup: str | None = None
     role: Role = "host"
     start_id: int = 0  # the RuntimeStart that it descends from
+    admin: bool | None = None
 
 
 class ProcessExit(_Record, tag="exit"):
@@ -131,6 +132,15 @@ class DriverOpen(_Record, tag="driver_open"):
     time: Time | None
     pid: int | None
     device: str
+    file: int | None = None
+
+
+class DriverClose(_Record, tag="driver_close"):
+    """The last reference to an open file went, which frees the clients made through it."""
+
+    time: Time | None
+    pid: int | None
+    file: int
 
 
 class Ioctl(_Record, tag="ioctl"):
@@ -151,6 +161,9 @@ class Ioctl(_Record, tag="ioctl"):
     block_before: bytes | None = None
     block_after: bytes | None = None
     wrapped: bool = False
+    file: int | None = None  # the same for every descriptor of one open file, in any process
+    named_file: int | None = None  # that of the descriptor in an export, import or REGISTER_FD
+    libcuda: bool | None = None  # whether the process has mapped one
 
 
 class ModuleLoad(_Record, tag="module_load"):
@@ -183,6 +196,7 @@ Record = (
     | HookMap
     | HookOpen
     | DriverOpen
+    | DriverClose
     | Ioctl
     | ModuleLoad
     | End

@@ -4,7 +4,8 @@ import os
 import textwrap
 from datetime import datetime
 
-from gpuwarden.model.events import Event, HookEvent
+from gpuwarden.model.events import Event
+from gpuwarden.model.events.hooks import HookEvent
 from gpuwarden.model.findings import Finding, Severity, Summary
 from gpuwarden.model.records import SourceInfo
 from gpuwarden.model.text import counted

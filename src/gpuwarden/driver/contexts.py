@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
-from gpuwarden.model.events import ContextCreated, ContextDestroyed, DriverIoctl, Event
+from gpuwarden.model.events import Event
+from gpuwarden.model.events.driver import ContextCreated, ContextDestroyed, DriverIoctl
 from gpuwarden.model.identity import Actor
 
 ALLOCATIONS = ("NV_ESC_RM_ALLOC", "NV_ESC_RM_ALLOC_OBJECT")

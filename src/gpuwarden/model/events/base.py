@@ -1,0 +1,25 @@
+"""What every event has."""
+
+from datetime import UTC, datetime, timedelta
+
+from msgspec import Struct
+
+from gpuwarden.model.identity import Container, Gpu, Process
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+def moment(time_ns: int | None) -> datetime | None:
+    return None if time_ns is None else _EPOCH + timedelta(0, 0, time_ns // 1000)
+
+
+class Event(Struct, kw_only=True, tag_field="kind", forbid_unknown_fields=True, gc=False):
+    time: datetime | None = None
+    process: Process = Process()
+    container: Container | None = None
+    gpu: Gpu | None = None
+    count: int = 1
+
+    @property
+    def kind(self) -> str:
+        return str(self.__struct_config__.tag)
