@@ -25,7 +25,10 @@ INLINE enum call compat_call(u32 number, u32 openat, u32 pkey_mprotect)
 #define IS_COMPAT(task) ((task)->thread_info.status & 0x2) // TS_COMPAT
 #define SYSCALL_NUMBER(regs) ((regs)->orig_ax)
 #define INSTRUCTION_POINTER(regs) ((regs)->ip)
+#define FIRST_FUNCTION_ARGUMENT(regs) ((regs)->di)
 #define SECOND_FUNCTION_ARGUMENT(regs) ((regs)->si)
+#define THIRD_FUNCTION_ARGUMENT(regs) ((regs)->dx)
+#define FUNCTION_RESULT(regs) ((regs)->ax)
 
 INLINE enum call identify_call(u32 number, bool compat)
 {
@@ -43,7 +46,7 @@ INLINE enum call identify_call(u32 number, bool compat)
 	return number == 10 || number == 329 ? CALL_MPROTECT : CALL_OTHER;
 }
 
-INLINE void read_arguments(struct pt_regs *regs, bool compat, u64 arguments[5])
+INLINE void read_arguments(struct pt_regs *regs, bool compat, u64 arguments[8])
 {
 	// Loaded before the choice is made: the verifier wants each load at a fixed offset.
 	u64 di = regs->di, si = regs->si, dx = regs->dx, r10 = regs->r10, r8 = regs->r8;
@@ -61,7 +64,10 @@ INLINE void read_arguments(struct pt_regs *regs, bool compat, u64 arguments[5])
 #define IS_COMPAT(task) ((task)->thread_info.flags & (1 << 22)) // TIF_32BIT
 #define SYSCALL_NUMBER(regs) ((regs)->syscallno)
 #define INSTRUCTION_POINTER(regs) ((regs)->pc)
+#define FIRST_FUNCTION_ARGUMENT(regs) ((regs)->regs[0])
 #define SECOND_FUNCTION_ARGUMENT(regs) ((regs)->regs[1])
+#define THIRD_FUNCTION_ARGUMENT(regs) ((regs)->regs[2])
+#define FUNCTION_RESULT(regs) ((regs)->regs[0])
 
 INLINE enum call identify_call(u32 number, bool compat)
 {
@@ -76,7 +82,7 @@ INLINE enum call identify_call(u32 number, bool compat)
 	return number == 226 || number == 288 ? CALL_MPROTECT : CALL_OTHER;
 }
 
-INLINE void read_arguments(struct pt_regs *regs, bool compat, u64 arguments[5])
+INLINE void read_arguments(struct pt_regs *regs, bool compat, u64 arguments[8])
 {
 	u64 mask = compat ? 0xffffffff : ~0ULL;
 

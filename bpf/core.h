@@ -8,12 +8,18 @@
 
 const volatile struct settings settings SEC(".rodata.settings") = {};
 
+struct mount_survey {
+	u64 newest, newest_id;
+	u64 count;
+};
+
 // Records are built in per-task memory, because uprobes and, on recent kernels, syscall
 // tracepoints can be preempted. A task's own probes never nest.
 struct scratch {
-	u64 given_address, argument_address, block_address;
+	u64 given_address, argument_address, block_address, kernel_block;
 	u64 last_load_site, last_load_library, last_load_ns;
-	bool ioctl_pending;
+	struct mount_survey mounts_before;
+	bool ioctl_pending, change_pending;
 	union {
 		struct text_record text;
 		struct ioctl_record ioctl;
@@ -133,6 +139,12 @@ INLINE void fill_header(struct header *header, enum record_kind kind)
 	header->time_ns = bpf_ktime_get_boot_ns();
 	header->pid = settings.pid_namespace ? visible_pid(task) : bpf_get_current_pid_tgid() >> 32;
 	header->kind = kind;
+}
+
+// The low bits keep apart two tasks that ask in the same nanosecond.
+INLINE u64 unique_number(void)
+{
+	return bpf_ktime_get_boot_ns() << 12 | (bpf_get_current_pid_tgid() & 0xfff);
 }
 
 // Python polls on a timer, so a wake-up is spent only on a filling ring and on records that

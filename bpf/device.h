@@ -15,9 +15,8 @@
 
 // A ring of its own, so that large images never push events out.
 RING(images, 8 << 20);
-TABLE(libcuda_users, LRU_HASH, 16384, u32, u8); // by process id
 
-INLINE void notice_libcuda(struct task_struct *task, struct file *file, u64 address)
+INLINE void notice_libcuda(struct task_struct *task, struct file *file)
 {
 	char name[12] = {};
 
@@ -25,16 +24,12 @@ INLINE void notice_libcuda(struct task_struct *task, struct file *file, u64 addr
 	if (!STARTS_WITH(name, "libcuda.so"))
 		return;
 
-	struct scratch *scratch = begin_record(task);
+	struct text_record *record = begin_text(task, RECORD_LIBCUDA_MAP, NULL);
 
-	if (!scratch)
+	if (!record)
 		return;
 	bpf_map_update_elem(&libcuda_users, &(u32){ task->tgid }, &(u8){ true }, BPF_ANY);
-
-	struct text_record *record = start_text(scratch, RECORD_LIBCUDA_MAP, NULL);
-
-	record->number = address;
-	append_path(record, path_of_file(file), NULL);
+	append_path(record, SLOT_TARGET, path_of_file(file), NULL);
 	submit_text(record, URGENT);
 }
 
@@ -44,14 +39,11 @@ INLINE void pass_libcuda_on(struct task_struct *task, struct task_struct *child)
 	if (!bpf_map_lookup_elem(&libcuda_users, &(u32){ task->tgid }))
 		return;
 
-	struct scratch *scratch = begin_record(task);
+	struct text_record *record = begin_text(task, RECORD_LIBCUDA_FORK, NULL);
 
-	if (!scratch)
+	if (!record)
 		return;
 	bpf_map_update_elem(&libcuda_users, &(u32){ child->tgid }, &(u8){ true }, BPF_ANY);
-
-	struct text_record *record = start_text(scratch, RECORD_LIBCUDA_FORK, NULL);
-
 	record->related_pid = visible_pid((u64)READ(child, group_leader));
 	submit_text(record, UNHURRIED);
 }

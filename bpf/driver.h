@@ -1,19 +1,18 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // The driver layer: copies the payload of each ioctl on an NVIDIA device, at entry and at exit.
 #pragma once
-#include "process.h"
-
-#define NVIDIA_MAJOR 195
-#define NVIDIA_CONTROL_MINOR 255
-#define NVIDIA_MODESET_MINOR 254
+#include "nodes.h"
 
 #define ESCAPE_CONTROL 0x2a
 #define ESCAPE_ALLOC 0x2b
+#define ESCAPE_REGISTER_FD 0xc9
 #define ESCAPE_XFER 0xd3
+#define CONTROL_EXPORT_OBJECT 0x3d05
+#define CONTROL_IMPORT_OBJECT 0x3d06
+#define CONTROL_EXPORT_OBJECTS 0x3d0b
+#define CONTROL_IMPORT_OBJECTS 0x3d0c
 #define ARGUMENT_END 32
 
-// Devices whose numbers are not fixed: nvidia-uvm and stand-ins. The key is the kernel's dev_t.
-TABLE(devices, HASH, 512, u32, struct driver_node);
 // Sizes that a call does not state, from the ABI table in use.
 TABLE(class_sizes, HASH, 1024, u32, u32);
 TABLE(uvm_sizes, HASH, 256, u32, u32);
@@ -25,44 +24,12 @@ struct xfer {
 
 // The start that NVOS21, NVOS64 and NVOS54 share.
 struct envelope {
-	u32 handles[3];
+	u32 handles[2];
+	u32 control;
 	u32 class; // of an allocation
 	u64 block;
 	u32 block_size; // of a control
 };
-
-INLINE bool identify_node(struct file *file, struct driver_node *found)
-{
-	struct inode *inode = READ(file, f_inode);
-
-	if ((READ(inode, i_mode) & S_IFMT) != S_IFCHR)
-		return false;
-
-	u32 device = READ(inode, i_rdev);
-
-	if (device >> MINOR_BITS == NVIDIA_MAJOR) {
-		found->minor = device & ((1 << MINOR_BITS) - 1);
-		found->node = found->minor == NVIDIA_CONTROL_MINOR ? NODE_CONTROL : NODE_GPU;
-		return found->minor != NVIDIA_MODESET_MINOR;
-	}
-
-	struct driver_node *listed = bpf_map_lookup_elem(&devices, &device);
-
-	if (listed)
-		*found = *listed;
-	return listed;
-}
-
-INLINE void driver_opened(struct task_struct *task, struct file *file)
-{
-	struct open_record record;
-
-	// An O_PATH open, as runtimes make for bind mounts, never reaches the driver.
-	if (!identify_node(file, &record.node) || READ(file, f_flags) & O_PATH || !begin_record(task))
-		return;
-	fill_header(&record.header, RECORD_DRIVER_OPEN);
-	submit(&record, sizeof(record), UNHURRIED);
-}
 
 INLINE u32 listed_size(void *table, u32 key)
 {
@@ -150,11 +117,12 @@ GLOBAL int capture_input(struct scratch *scratch)
 	return 0;
 }
 
-INLINE void ioctl_entered(struct task_struct *task, u32 descriptor, u32 request, u64 argument)
+// While attach depths change, a call comes here twice. The second replaces the first.
+INLINE void ioctl_entered(struct task_struct *task, struct file *file, u32 request, u64 argument)
 {
 	struct driver_node node;
 
-	if (!identify_node(file_of_descriptor(task, descriptor), &node))
+	if (!identify_node(file, &node))
 		return;
 
 	struct scratch *scratch = begin_record(task);
@@ -163,10 +131,127 @@ INLINE void ioctl_entered(struct task_struct *task, u32 descriptor, u32 request,
 		return;
 	fill_header(&scratch->ioctl.header, RECORD_IOCTL);
 	scratch->ioctl.node = node;
+	scratch->ioctl.file = number_of_file(file);
 	scratch->ioctl.request = request;
+	scratch->kernel_block = 0;
 	scratch->given_address = argument;
 	scratch->ioctl_pending = true;
 	capture_input(scratch);
+}
+
+INLINE struct scratch *call_in_progress(void)
+{
+	struct scratch *scratch = task_state(&scratches, bpf_get_current_task_btf());
+
+	return scratch && scratch->ioctl_pending ? scratch : NULL;
+}
+
+// Puts the driver's own copy of an input in place of the one that was read from the caller.
+GLOBAL int take_kernel_copy(struct scratch *scratch, u64 at, u64 address, u64 length, u32 flag)
+{
+	OPAQUE(at);
+	OPAQUE(length);
+	if (!scratch || !length || at > ARGUMENT_LIMIT || length > BLOCK_LIMIT)
+		return 0;
+
+	struct ioctl_record *record = &scratch->ioctl;
+	u64 before[2] = {}, after[2] = {}, differences = 0;
+
+	NO_UNROLL
+	for (u64 i = 0; i < BLOCK_LIMIT; i += sizeof(before)) {
+		u64 size = length - i;
+
+		OPAQUE(size);
+		if ((s64)size <= 0)
+			break;
+		if (size > sizeof(before))
+			size = sizeof(before);
+		bpf_probe_read_kernel(before, size, record->data + at + i);
+		bpf_probe_read_kernel(after, size, (void *)address + i);
+		differences |= (before[0] ^ after[0]) | (before[1] ^ after[1]);
+	}
+	if (differences && record->flags & flag)
+		record->flags |= IOCTL_COPIES_DIFFER;
+	record->flags &= ~flag;
+	if (!bpf_probe_read_kernel(record->data + at, length, (void *)address))
+		record->flags |= flag | IOCTL_KERNEL_COPY;
+	return 0;
+}
+
+INLINE void driver_fetching(u64 to, u64 from, u32 size)
+{
+	struct scratch *scratch = call_in_progress();
+
+	if (scratch) {
+		bool is_block = from == scratch->block_address && size >= scratch->ioctl.block_length;
+
+		scratch->kernel_block = is_block && !(scratch->ioctl.flags & IOCTL_KERNEL_COPY) ? to : 0;
+	}
+}
+
+INLINE void driver_fetched(bool succeeded)
+{
+	struct scratch *scratch = call_in_progress();
+
+	if (scratch && scratch->kernel_block && succeeded)
+		take_kernel_copy(scratch, scratch->ioctl.argument_length, scratch->kernel_block,
+				 scratch->ioctl.block_length, IOCTL_BLOCK_BEFORE);
+}
+
+INLINE void uvm_handling(u64 parameters)
+{
+	struct scratch *scratch = call_in_progress();
+
+	if (!scratch)
+		return;
+
+	struct ioctl_record *record = &scratch->ioctl;
+
+	take_kernel_copy(scratch, 0, parameters, record->argument_length, IOCTL_ARGUMENT_BEFORE);
+	take_kernel_copy(scratch, record->argument_length, parameters + record->size - ARGUMENT_END,
+			 record->block_length, IOCTL_BLOCK_BEFORE);
+}
+
+// Where a call names a descriptor, as an offset into its argument and block, or -1.
+INLINE int descriptor_offset(const struct ioctl_record *record)
+{
+	u32 control = ((const struct envelope *)record->data)->control;
+
+	if (record->node.node != NODE_CONTROL && record->node.node != NODE_GPU)
+		return -1;
+	if (record->number == ESCAPE_REGISTER_FD)
+		return 0;
+	if (record->number != ESCAPE_CONTROL)
+		return -1;
+	if (control == CONTROL_EXPORT_OBJECT)
+		return record->argument_length + 16;
+	if (control == CONTROL_IMPORT_OBJECT || control == CONTROL_EXPORT_OBJECTS || control == CONTROL_IMPORT_OBJECTS)
+		return record->argument_length;
+	return -1;
+}
+
+// Exports and imports meet in a file, whose descriptors differ between their processes.
+GLOBAL int number_named_file(struct scratch *scratch)
+{
+	if (!scratch)
+		return 0;
+
+	struct ioctl_record *record = &scratch->ioctl;
+	int at = descriptor_offset(record), half = record->argument_length + record->block_length;
+	u32 descriptor = -1;
+	struct driver_node node;
+
+	if (at < 0 || at + sizeof(descriptor) > half)
+		return 0;
+	if (!(record->flags & (at ? IOCTL_BLOCK_BEFORE : IOCTL_ARGUMENT_BEFORE)))
+		at += half;
+	bpf_probe_read_kernel(&descriptor, sizeof(descriptor), record->data + (at & 0x7ff));
+
+	struct file *file = file_of_descriptor(bpf_get_current_task_btf(), descriptor);
+
+	if (identify_node(file, &node))
+		record->named_file = number_of_file(file);
+	return 0;
 }
 
 // Also called for a task that dies inside the call, with `returned` false.
@@ -190,12 +275,16 @@ INLINE void ioctl_ended(struct task_struct *task, bool returned, long result)
 	u64 half = record->argument_length + record->block_length;
 
 	record->result = result;
+	record->named_file = 0;
+	if (bpf_map_lookup_elem(&libcuda_users, &(u32){ task->tgid }))
+		record->flags |= IOCTL_FROM_LIBCUDA;
 	if (returned) {
 		record->flags |= IOCTL_RETURNED;
 		copy_payload(record, half, scratch->argument_address, record->argument_length,
 			     IOCTL_ARGUMENT_AFTER);
 		copy_payload(record, half + record->argument_length, scratch->block_address,
 			     record->block_length, IOCTL_BLOCK_AFTER);
+		number_named_file(scratch);
 	}
 	OPAQUE(half);
 	if (half <= ARGUMENT_LIMIT + BLOCK_LIMIT)

@@ -14,41 +14,76 @@
 #define MINOR_BITS 20
 #define MNT_INTERNAL 0x4000
 #define MNT_NS_INTERNAL ((void *)-22L)
+#define CAP_SYS_ADMIN 21
 #define MAX_ERRNO 4095
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
-struct super_block { u32 s_dev; };
+struct list_head { struct list_head *next, *prev; };
+struct rb_node { struct rb_node *rb_right; };
+struct rb_root { struct rb_node *rb_node; };
+
+struct file_system_type { const char *name; };
+struct super_block {
+	u32 s_dev;
+	struct file_system_type *s_type;
+};
 struct inode {
 	u16 i_mode;
 	u32 i_rdev;
 	unsigned long i_ino;
+	s64 i_size;
 	struct super_block *i_sb;
+};
+struct shmem_inode_info {
+	unsigned int seals;
+	struct inode vfs_inode;
 };
 struct qstr { const unsigned char *name; };
 struct dentry {
 	struct dentry *d_parent;
 	struct qstr d_name;
 	struct inode *d_inode;
+	struct super_block *d_sb;
 };
 struct vfsmount {
 	struct dentry *mnt_root;
+	struct super_block *mnt_sb;
 	int mnt_flags;
 };
 struct mount {
 	struct mount *mnt_parent;
 	struct dentry *mnt_mountpoint;
 	struct vfsmount mnt;
-	void *mnt_ns;
+	struct mnt_namespace *mnt_ns;
+	struct mount *mnt_master;
+	int mnt_group_id;
+	struct list_head mnt_list;
+	struct rb_node mnt_node;
+	u64 mnt_id_unique;
 };
+struct mnt_namespace {
+	struct mount *root;
+	struct rb_root mounts;
+	unsigned int nr_mounts;
+};
+struct mnt_namespace___listed {
+	struct list_head list;
+	unsigned int mounts;
+};
+struct nsproxy { struct mnt_namespace *mnt_ns; };
 struct path {
 	struct vfsmount *mnt;
 	struct dentry *dentry;
 };
+struct module { char name[56]; };
+struct file_operations { struct module *owner; };
 struct file {
+	struct file_operations *f_op;
 	struct path f_path;
 	struct inode *f_inode;
 	unsigned int f_flags;
+	unsigned int f_mode;
 };
 struct backing_file { struct path user_path; };
 struct fdtable {
@@ -100,7 +135,14 @@ struct thread_info {
 	unsigned long flags;
 	u32 status;
 };
+struct user_namespace { int level; };
+typedef struct { u64 val; } kernel_cap_t;
+struct cred {
+	kernel_cap_t cap_effective;
+	struct user_namespace *user_ns;
+};
 struct task_struct {
+	struct cred *cred;
 	struct thread_info thread_info;
 	int tgid;
 	char comm[16];
@@ -111,11 +153,12 @@ struct task_struct {
 	struct mm_struct *mm;
 	struct fs_struct *fs;
 	struct files_struct *files;
+	struct nsproxy *nsproxy;
 	struct css_set *cgroups;
 };
 
 #if defined(TARGET_x86_64)
-struct pt_regs { unsigned long di, si, dx, r10, r8, bx, cx, orig_ax, ip, sp; };
+struct pt_regs { unsigned long di, si, dx, r10, r8, ax, bx, cx, orig_ax, ip, sp; };
 #elif defined(TARGET_aarch64)
 struct pt_regs {
 	u64 regs[31];

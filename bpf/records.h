@@ -17,6 +17,11 @@ enum record_kind {
 	RECORD_LIBCUDA_MAP,
 	RECORD_LIBCUDA_FORK,
 	RECORD_MODULE_LOAD,
+	RECORD_CHANGE,
+	RECORD_HOOK_FORK,
+	RECORD_HOOK_SOCKET,
+	RECORD_HOOK_PTRACE,
+	RECORD_DRIVER_CLOSE,
 };
 
 enum scope { SCOPE_TREE, SCOPE_CGROUP, SCOPE_NODE };
@@ -35,6 +40,36 @@ enum role {
 	ROLE_WORKLOAD,
 };
 
+// What starts a lineage: a container runtime, or nvidia-container-cli with none above it.
+enum launcher { LAUNCHER_NONE, LAUNCHER_RUNTIME, LAUNCHER_CLI };
+
+enum operation {
+	OP_NONE,
+	OP_WRITE,
+	OP_CREATE,
+	OP_TRUNCATE,
+	OP_MKDIR,
+	OP_MKNOD,
+	OP_SYMLINK,
+	OP_LINK,
+	OP_RENAME,
+	OP_REMOVE,
+	OP_CHMOD,
+	OP_CHOWN,
+	OP_MOUNT,
+	OP_BIND,
+	OP_MOVE_MOUNT,
+	OP_MOVE,
+	OP_UNMOUNT,
+	OP_PIVOT_ROOT,
+	OP_CHROOT,
+	OP_SOCKET,
+	OP_PTRACE,
+	OP_READ_PROCESS,
+	OP_WRITE_PROCESS,
+};
+#define OP_LAST_CHANGE OP_CHOWN
+
 enum stage { STAGE_RUNTIME, STAGE_CREATE_CONTAINER, STAGE_START_CONTAINER };
 
 enum origin { ORIGIN_UNKNOWN, ORIGIN_HOST, ORIGIN_CONTAINER, ORIGIN_ANONYMOUS };
@@ -51,14 +86,22 @@ enum text_tag {
 	TEXT_REQUESTED,
 	TEXT_ARGUMENT,
 	TEXT_VARIABLE,
+	TEXT_NAME, // to be looked up from the object before it
+	TEXT_OBJECT, // plus a slot: the filesystem's type, followed by that object's path
 };
 
 enum text_flag {
-	FLAG_PATH_CUT = 1,
+	FLAG_KEEPS_LINK = 1,
 	FLAG_ARGUMENTS_CUT = 2,
 	FLAG_FIRST_EXEC = 4,
 	FLAG_SCRIPT = 8,
+	FLAG_HOST_NAMESPACE = 16,
+	FLAG_PART = 32,
 };
+
+enum slot { SLOT_TARGET, SLOT_SOURCE, SLOT_TARGET_BASE, SLOT_SOURCE_BASE, SLOT_ROOT, SLOT_COUNT };
+
+enum object_flag { OBJECT_PRESENT = 1, OBJECT_PATH_CUT = 2, OBJECT_NAMELESS = 4, OBJECT_SEALED = 8 };
 
 enum ioctl_flag {
 	IOCTL_ARGUMENT_BEFORE = 1,
@@ -67,6 +110,9 @@ enum ioctl_flag {
 	IOCTL_BLOCK_AFTER = 8,
 	IOCTL_RETURNED = 16,
 	IOCTL_WRAPPED = 32,
+	IOCTL_FROM_LIBCUDA = 64,
+	IOCTL_KERNEL_COPY = 128,
+	IOCTL_COPIES_DIFFER = 256,
 };
 
 struct settings {
@@ -102,23 +148,43 @@ struct header {
 	u32 kind;
 };
 
-#define TEXT_CAPACITY 6144
-#define STRING_LIMIT 1024
+struct short_name {
+	char text[32];
+};
+
+struct object {
+	u64 inode; // 0 for a file that is about to be made
+	u64 parent_inode;
+	u64 size;
+	u32 device;
+	u16 mode;
+	u8 origin;
+	u8 flags;
+};
+
+// Recent kernels give a task 8 KiB of storage at most, so longer text is sent ahead in parts.
+#define TEXT_CAPACITY 3328
+#define TEXT_LIMIT 32768
+#define STRING_LIMIT 4096
 
 struct text_record {
 	struct header header;
 	struct lineage lineage;
-	u64 number; // by kind: open flags, an address, or the uid
-	u32 related_pid; // by kind: the parent or the child
+	u64 number; // by kind: open flags, a socket, a request, a launcher, or credentials
+	u64 sent_ahead; // bytes of text
+	u32 related_pid; // by kind: the parent, a child or a traced process
 	u16 length;
-	u8 origin;
+	u8 operation;
 	u8 flags;
+	struct object objects[SLOT_COUNT];
 	char text[TEXT_CAPACITY + STRING_LIMIT + 8];
 };
 
+// Also that of a close.
 struct open_record {
 	struct header header;
 	struct driver_node node;
+	u64 file;
 };
 
 #define ARGUMENT_LIMIT 256
@@ -129,6 +195,7 @@ struct open_record {
 struct ioctl_record {
 	struct header header;
 	struct driver_node node;
+	u64 file, named_file;
 	u32 request;
 	u32 number; // the escape or UVM command, after unwrapping
 	u32 size;

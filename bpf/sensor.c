@@ -3,8 +3,39 @@
 #include "device.h"
 #include "driver.h"
 #include "hooks.h"
+#include "mounts.h"
 
 char LICENSE[] SEC("license") = "GPL";
+
+// These come first, so that a kernel which refuses them does so quickly. They are fentry programs
+// because LSM programs attach without error, and never run, unless the kernel was booted for them.
+#define SECURITY_HOOK(name, directory, target, source_directory, source)                             \
+	SEC("fentry/security_path_" #name) int on_##name(u64 *arguments)                             \
+	{                                                                                            \
+		return change_checked((void *)directory, target, (void *)source_directory, source); \
+	}
+#define ENTRY_HOOK(name) SECURITY_HOOK(name, arguments[0], arguments[1], 0, 0)
+#define PATH_HOOK(name) SECURITY_HOOK(name, arguments[0], (u64)READ((struct path *)arguments[0], dentry), 0, 0)
+
+ENTRY_HOOK(mkdir)
+ENTRY_HOOK(mknod)
+ENTRY_HOOK(symlink)
+ENTRY_HOOK(unlink)
+ENTRY_HOOK(rmdir)
+PATH_HOOK(chmod)
+PATH_HOOK(chown)
+PATH_HOOK(truncate)
+SECURITY_HOOK(rename, arguments[2], arguments[3], arguments[0], arguments[1])
+SECURITY_HOOK(link, arguments[1], arguments[2], arguments[1], arguments[0])
+
+SEC("fentry/security_sb_mount")
+int on_mount(u64 *arguments)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+
+	mount_entered(task, task_state(&lineages, task));
+	return 0;
+}
 
 SEC("tp_btf/task_newtask")
 int on_clone(u64 *context)
@@ -28,6 +59,8 @@ int on_clone(u64 *context)
 	}
 	*inherited = *lineage;
 	inherited->role = role_of_child(lineage->role, flags);
+	if (is_hook(lineage) && !(flags & CLONE_THREAD) && in_scope(lineage))
+		hook_forked(task, lineage, child);
 	return 0;
 }
 
@@ -41,7 +74,9 @@ int on_exec(u64 *context)
 		return 0;
 	libcuda_unmapped(task);
 	process_replaced(task);
-	follow_exec(task, lineage, (void *)context[2]);
+	lineage = follow_exec(task, lineage, (void *)context[2]);
+	if (is_hook(lineage))
+		hook_executed(task, lineage, (void *)context[2]);
 	return 0;
 }
 
@@ -63,12 +98,88 @@ int on_syscall_entry(u64 *context)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	bool compat = IS_COMPAT(task);
-	u64 arguments[5];
+	u64 arguments[8];
 
+	if (operation_of(context[1], compat) == OP_MOUNT)
+		mount_entered(task, task_state(&lineages, task));
 	if (identify_call(context[1], compat) != CALL_IOCTL || !in_scope(task_state(&lineages, task)))
 		return 0;
 	read_arguments((void *)context[0], compat, arguments);
-	ioctl_entered(task, arguments[0], arguments[1], arguments[2]);
+	ioctl_entered(task, file_of_descriptor(task, arguments[0]), arguments[1], arguments[2]);
+	return 0;
+}
+
+// The calls in `signatures`.
+GLOBAL int listed_call_ended(u32 number, u32 succeeded)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct lineage *lineage = task_state(&lineages, task);
+	u64 arguments[8] = {};
+
+	if (!lineage && !in_scope(NULL))
+		return 0;
+	read_arguments(bpf_task_pt_regs(task), false, arguments);
+
+	struct call_details call = details_of(number, arguments);
+
+	if (call.operation <= OP_LAST_CHANGE) {
+		if (in_scope(lineage))
+			change_ended(task, lineage, &call, succeeded);
+		return 0;
+	}
+	if (!lineage || !succeeded)
+		return 0;
+	if (call.operation <= OP_UNMOUNT)
+		mount_ended(&call, arguments[3]);
+	else if (call.operation <= OP_CHROOT)
+		root_switched(lineage, call.operation == OP_PIVOT_ROOT);
+	else if (!is_hook(lineage) || !in_scope(lineage))
+		return 0;
+	else if (call.operation == OP_SOCKET)
+		hook_acted(task, lineage, RECORD_HOOK_SOCKET, arguments[1] << 32 | (u32)arguments[0], 0);
+	else if (call.operation == OP_PTRACE)
+		hook_acted(task, lineage, RECORD_HOOK_PTRACE, (u64)OP_PTRACE << 32 | (u32)arguments[0], arguments[1]);
+	else
+		hook_acted(task, lineage, RECORD_HOOK_PTRACE, (u64)call.operation << 32, arguments[0]);
+	return 0;
+}
+
+GLOBAL int open_ended(u32 descriptor, u64 name, int directory)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct lineage *lineage = task_state(&lineages, task);
+
+	if (!in_scope(lineage))
+		return 0;
+
+	struct file *file = file_of_descriptor(task, descriptor);
+
+	if (is_hook(lineage) && file)
+		hook_opened(task, lineage, file, name);
+	else if (is_hook(lineage)) // another thread has closed it already
+		count_loss(LOSS_UNRESOLVED);
+	file_opened(task, lineage, file, name, directory);
+	driver_opened(task, file);
+	return 0;
+}
+
+// With a descriptor of -1 this is an mprotect, of whatever is mapped at the address.
+GLOBAL int made_executable(u64 address, int descriptor)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct lineage *lineage = task_state(&lineages, task);
+
+	if (!in_scope(lineage))
+		return 0;
+
+	struct file *file = file_of_descriptor(task, descriptor);
+
+	if (is_hook(lineage) && file)
+		hook_mapped(task, lineage, file);
+	else if (is_hook(lineage))
+		hook_mapped_at(task, lineage, address, NULL);
+	if (file)
+		notice_libcuda(task, file);
 	return 0;
 }
 
@@ -77,51 +188,75 @@ int on_syscall_exit(u64 *context)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct pt_regs *regs = (void *)context[0];
-	u64 result = context[1], arguments[5];
+	u64 result = context[1], arguments[8];
+	u32 number = SYSCALL_NUMBER(regs);
 	bool compat = IS_COMPAT(task);
-	enum call call = identify_call(SYSCALL_NUMBER(regs), compat);
+	bool succeeded = compat ? (u32)result < (u32)-MAX_ERRNO : result < (u64)-MAX_ERRNO;
+	enum call call = identify_call(number, compat);
 
-	if (call == CALL_OTHER)
+	if (call == CALL_OTHER) {
+		if (operation_of(number, compat) != OP_NONE)
+			listed_call_ended(number, succeeded);
 		return 0;
+	}
 	if (call == CALL_IOCTL) {
 		ioctl_ended(task, true, result);
 		return 0;
 	}
-	if (compat ? (u32)result >= (u32)-MAX_ERRNO : result >= (u64)-MAX_ERRNO)
+	if (!succeeded)
 		return 0;
 	read_arguments(regs, compat, arguments);
-
-	bool is_open = call == CALL_OPEN || call == CALL_OPENAT;
-
-	if (!is_open && (!(arguments[2] & PROT_EXEC) || (call == CALL_MMAP && arguments[3] & MAP_ANONYMOUS)))
+	if (call == CALL_OPEN)
+		open_ended(result, arguments[0], AT_FDCWD);
+	else if (call == CALL_OPENAT)
+		open_ended(result, arguments[1], arguments[0]);
+	else if (!(arguments[2] & PROT_EXEC) || !arguments[1])
 		return 0;
+	else if (call == CALL_MPROTECT)
+		made_executable(arguments[0], -1);
+	else if (!(arguments[3] & MAP_ANONYMOUS))
+		made_executable(result, arguments[4]);
+	return 0;
+}
 
-	struct lineage *lineage = task_state(&lineages, task);
+// Kprobes, since an fentry program would keep the driver from being unloaded. A call's end is still
+// taken from the syscall's exit: return probes have a small pool, which sleeping callers can drain.
+SEC("kprobe")
+int on_driver_call(struct pt_regs *regs)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	u64 file = FIRST_FUNCTION_ARGUMENT(regs), argument = THIRD_FUNCTION_ARGUMENT(regs);
 
-	if (!in_scope(lineage))
-		return 0;
-	if (lineage && lineage->role != ROLE_HOOK)
-		lineage = NULL;
-	if (call == CALL_MPROTECT) {
-		if (lineage && arguments[1])
-			hook_mapped_at(task, lineage, arguments[0], NULL);
-		return 0;
-	}
+	if (in_scope(task_state(&lineages, task)))
+		ioctl_entered(task, (void *)file, SECOND_FUNCTION_ARGUMENT(regs), IS_COMPAT(task) ? (u32)argument : argument);
+	return 0;
+}
 
-	struct file *file = file_of_descriptor(task, is_open ? result : arguments[4]);
+SEC("kprobe")
+int on_driver_close(struct pt_regs *regs)
+{
+	driver_closed((void *)SECOND_FUNCTION_ARGUMENT(regs));
+	return 0;
+}
 
-	if (!file) { // another thread has closed it already
-		if (lineage)
-			count_loss(LOSS_UNRESOLVED);
-	} else if (is_open) {
-		if (lineage)
-			hook_opened(task, lineage, file, call == CALL_OPENAT ? arguments[1] : arguments[0]);
-		driver_opened(task, file);
-	} else {
-		if (lineage)
-			hook_mapped(task, lineage, file);
-		notice_libcuda(task, file, result);
-	}
+SEC("kprobe")
+int on_driver_fetch(struct pt_regs *regs)
+{
+	driver_fetching(FIRST_FUNCTION_ARGUMENT(regs), SECOND_FUNCTION_ARGUMENT(regs), THIRD_FUNCTION_ARGUMENT(regs));
+	return 0;
+}
+
+SEC("kretprobe")
+int on_driver_fetched(struct pt_regs *regs)
+{
+	driver_fetched(!(u32)FUNCTION_RESULT(regs));
+	return 0;
+}
+
+SEC("kprobe")
+int on_uvm_handler(struct pt_regs *regs)
+{
+	uvm_handling(FIRST_FUNCTION_ARGUMENT(regs));
 	return 0;
 }
 
@@ -147,6 +282,10 @@ const struct {
 	enum loss loss;
 	enum role role;
 	enum stage stage;
+	enum launcher launcher;
+	enum operation operation;
+	enum slot slot;
+	enum object_flag object_flag;
 	enum origin origin;
 	enum node node;
 	enum text_tag tag;

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from gpuwarden.device.modules import module_loaded
 from gpuwarden.driver.layer import DriverLayer
-from gpuwarden.hooks.layer import HookLayer
+from gpuwarden.hooks.layer import HookLayer, start_unseen, toolkit_changed
 from gpuwarden.identity.tracker import IdentityTracker
 from gpuwarden.model import records
 from gpuwarden.model.events import Event
@@ -32,6 +32,7 @@ class Pipeline:
         self._events: Counter[str] = Counter()
         self._severities: Counter[Severity] = Counter()
         self._losses: Counter[str] = Counter()
+        self._attach: dict[str, str] = {}
         self._notes: dict[str, None] = {}
 
     def feed(self, record: records.Record) -> None:
@@ -59,6 +60,7 @@ class Pipeline:
                 driver_version=self._driver.version,
                 driver_table=self._driver.table_name,
                 stand_ins=self._source.stand_ins,
+                attach=self._attach,
                 notes=[*self._notes, *self._driver.notes()],
             ),
         )
@@ -71,14 +73,15 @@ class Pipeline:
             case records.DriverClose():
                 return self._driver.closed(record, actor(record.pid))
             case records.DriverOpen():
-                return (self._driver.opened(record, actor(record.pid)),)
-            case records.HookOpen():
-                return self._hooks.opened(record, actor(record.pid))
-            case records.HookMap():
-                return self._hooks.mapped(record, actor(record.pid))
-            case records.HookExec():
-                to_come = self._identities.hooks_to_come(record.pid)
-                return self._hooks.executed(record, actor(record.pid), to_come)
+                opener = actor(record.pid)
+                cause = self._identities.take_unseen(record.pid)
+                unseen = [start_unseen(cause, record.time, opener)] if cause else []
+                return (*unseen, self._driver.opened(record, opener))
+            case _ if isinstance(record, records.HookRecord):
+                declared = self._identities.declared(record.pid)
+                return self._hooks.observe(record, actor(record.pid), declared)
+            case records.ToolkitChange():
+                return (toolkit_changed(record, actor(record.pid)),)
             case records.ModuleLoad():
                 return (module_loaded(record, actor(record.pid)),)
             case records.ProcessExit():
@@ -95,6 +98,12 @@ class Pipeline:
                 self._identities.process_seen(record)
             case records.RuntimeStart():
                 self._identities.runtime_started(record)
+            case records.ContainerFound():
+                self._identities.container_found(record)
+            case records.ToolkitInfo():
+                self._hooks.toolkit = record
+            case records.Attachment():
+                self._attach[record.layer] = record.depth
             case records.Rootfs():
                 self._identities.rootfs_found(record)
             case records.DriverVersion():

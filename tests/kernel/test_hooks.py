@@ -87,7 +87,9 @@ def seen(folder):
 
 
 def only_finding(seen, container):
-    (finding,) = seen.report.findings_in(container.id)
+    """Apart from the one about the marker, which is a write to the host."""
+    findings = seen.report.findings_in(container.id)
+    (finding,) = [each for each in findings if each["rule"] != "hook-writes-host-file"]
     assert (finding["rule"], finding["severity"]) == (RULE, "critical")
     return finding
 

@@ -10,6 +10,7 @@ LIBRARY = ("-shared", "-fPIC")
 PROGRAMS = {
     "libmarker.so": ("demo/marker.c", LIBRARY),
     "sender": ("tests/programs/sender.c", STATIC),
+    "hook": ("tests/programs/hook.c", ("-pthread",)),
     "loader": ("tests/programs/loader.c", ()),
     "libcuda.so.1": ("tests/programs/stand_in_libcuda.c", LIBRARY),
     "libanswer.so": ("tests/programs/answer.c", LIBRARY),

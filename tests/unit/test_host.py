@@ -12,7 +12,7 @@ import pytest
 
 from gpuwarden.host import bundles, deadline, files, gpu_images, libcuda
 from gpuwarden.host.runtimes import parse_invocation
-from gpuwarden.identity.cgroups import container_id_in
+from gpuwarden.model.cgroups import container_id_in
 from tests.support import gpu_images as samples
 from tests.support.needs import program
 from tests.support.programs import compiled
@@ -37,7 +37,8 @@ ID = "0123456789abcdef" * 4
     ],
 )
 def test_runc_command_lines(line, expected):
-    assert parse_invocation([b"runc", *line.encode().split()], b"/cwd") == expected
+    invocation = parse_invocation([b"runc", *line.encode().split()], b"/cwd")
+    assert (invocation and invocation[:3]) == expected
 
 
 @pytest.mark.parametrize(
@@ -62,7 +63,7 @@ def test_a_bundles_labels_are_bounded_and_its_hooks_ordered():
         "annotations": {"io.kubernetes.cri-o.ImageName": "x" * 9999, "io.kubernetes.pod.name": "p"},
         "hooks": {"poststop": [{"path": "/b"}], "prestart": [{"path": "/a"}], "poststart": None},
     }
-    bundle = bundles.parse_config(json.dumps(config).encode())
+    bundle = bundles.parse_config(json.dumps(config).encode(), "/b")
     assert (len(bundle.image), bundle.pod, bundle.namespace) == (1024, "p", None)
     assert [hook.path for hook in bundle.hooks] == ["/a", "/b"]
 

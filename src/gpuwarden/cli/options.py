@@ -7,6 +7,7 @@ from typer import Option
 
 from gpuwarden.model.findings import Severity
 from gpuwarden.session.analysis import Format
+from gpuwarden.session.live import Attach
 
 # Typer's own check of a path would put a usage screen ahead of the one-sentence error.
 FormatOption = Annotated[Format, Option("--format", help="Text for people, or JSON lines.")]
@@ -39,6 +40,18 @@ FailOnOption = Annotated[
 RecordOption = Annotated[
     Path | None,
     Option("--record", metavar="FILE", readable=False, help="Also save a capture for replay."),
+]
+RuntimePathOption = Annotated[
+    list[str] | None,
+    Option(
+        "--runtime-path",
+        metavar="FILE",
+        help="A runc or crun that is in no usual place. May be repeated.",
+    ),
+]
+AttachOption = Annotated[
+    Attach,
+    Option("--attach", help="Use security hooks and driver probes where allowed, or never."),
 ]
 DeviceOption = Annotated[
     list[str] | None,

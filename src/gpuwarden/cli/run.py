@@ -17,10 +17,13 @@ def run(
     fail_on: options.FailOnOption = None,
     record: options.RecordOption = None,
     device: options.DeviceOption = None,
+    runtime_path: options.RuntimePathOption = None,
+    attach: options.AttachOption = live.Attach.DEEPEST,
 ) -> None:
     """Run a command, and watch it and its descendants. Needs root.
 
     The report goes to standard error, and the exit status is the command's.
     """
     chosen = Options(format, output, events, rules or [], driver_version, fail_on, record)
-    raise typer.Exit(live.run(command, chosen, device or []))
+    sensing = live.SensorOptions(device or [], runtime_path or [], attach)
+    raise typer.Exit(live.run(command, chosen, sensing))

@@ -21,7 +21,10 @@ def watch(
     fail_on: options.FailOnOption = None,
     record: options.RecordOption = None,
     device: options.DeviceOption = None,
+    runtime_path: options.RuntimePathOption = None,
+    attach: options.AttachOption = live.Attach.DEEPEST,
 ) -> None:
     """Watch the node, or one cgroup, until stopped. Needs root."""
     chosen = Options(format, output, events, rules or [], driver_version, fail_on, record)
-    raise typer.Exit(live.watch(cgroup, chosen, device or []))
+    sensing = live.SensorOptions(device or [], runtime_path or [], attach)
+    raise typer.Exit(live.watch(cgroup, chosen, sensing))

@@ -1,10 +1,11 @@
-"""Finds the cgroup that `watch --cgroup` names, and its processes."""
+"""Finds the cgroup that `watch --cgroup` names, its processes, and the running containers."""
 
 import contextlib
 import os
 from pathlib import Path
 
 from gpuwarden.host import procfs
+from gpuwarden.model.cgroups import container_id_in
 from gpuwarden.model.errors import UserError
 
 
@@ -18,6 +19,16 @@ def find_cgroup(given: Path) -> Path:
         if os.path.isdir(candidate) and candidate.stat().st_dev in devices:
             return candidate.resolve()
     raise UserError(f"{given} is not a cgroup v2 folder; those are under {roots[0]}.")
+
+
+def running_containers() -> set[str]:
+    found = set()
+    for root in {mount.point for mount in procfs.mounts() if mount.type == "cgroup2"}:
+        for folder, below, _ in os.walk(root):
+            if container_id := container_id_in(folder):
+                found.add(container_id)
+                below.clear()
+    return found
 
 
 def pids_under(cgroup: Path) -> list[int]:

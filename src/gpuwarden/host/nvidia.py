@@ -11,7 +11,6 @@ from gpuwarden.model import devices
 from gpuwarden.model.errors import UserError, reason
 
 _VERSION = re.compile(r"^NVRM version: .*?\s([0-9]+(?:\.[0-9]+){1,2})\s", re.MULTILINE)
-_UVM_MAJOR = re.compile(r"^\s*([0-9]+) nvidia-uvm$", re.MULTILINE)
 
 
 def version_in(proc_text: str) -> str | None:
@@ -27,12 +26,13 @@ def driver_version() -> str | None:
     return None
 
 
-def uvm_devices() -> dict[int, str]:
-    """By the kernel's device number. UVM's major is handed out when its module loads."""
-    match = _UVM_MAJOR.search(Path("/proc/devices").read_text(errors="replace"))
-    names = (devices.UVM, devices.UVM_TOOLS) if match else ()
-    major = int(match[1]) if match else 0
-    return {kernel_device(major, minor): name for minor, name in enumerate(names)}
+def module_instance(name: str) -> int | None:
+    """A number that differs each time the module is loaded. None unless it is loaded and ready."""
+    try:
+        with open(f"/sys/module/{name}/initstate", "rb", buffering=0) as state:
+            return os.fstat(state.fileno()).st_ino if state.read() == b"live\n" else None
+    except OSError:
+        return None
 
 
 def parse_stand_ins(options: list[str]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """What /proc says about this process, others, and mounts."""
 
+import functools
 import os
 import re
 from collections.abc import Iterator
@@ -54,8 +55,8 @@ def in_user_namespace() -> bool:
     return path.exists() and path.read_text().split() != ["0", "0", "4294967295"]
 
 
-def mounts() -> Iterator[Mount]:
-    for line in Path("/proc/self/mountinfo").read_bytes().split(b"\n")[:-1]:
+def mounts(pid: int | str = "self") -> Iterator[Mount]:
+    for line in Path(f"/proc/{pid}/mountinfo").read_bytes().split(b"\n")[:-1]:
         fields = [os.fsdecode(_unescaped(field)) for field in line.split(b" ")]
         major, minor = map(int, fields[2].split(":"))
         filesystem = fields[fields.index("-", 6) + 1]
@@ -71,9 +72,29 @@ def kernel_file_id(path: str) -> tuple[int, int]:
         status = os.fstat(handle)
     finally:
         os.close(handle)
-    stated = kernel_device(os.major(status.st_dev), os.minor(status.st_dev))
-    device = next((mount.device for mount in mounts() if mount.id == int(info["mnt_id"])), stated)
-    return int(info.get("ino", status.st_ino)), device
+    return int(info.get("ino", status.st_ino)), _mount_device(int(info["mnt_id"]), status.st_dev)
+
+
+@functools.lru_cache(256)  # a busy node has thousands of mounts
+def _mount_device(mount_id: int, stated: int) -> int:
+    otherwise = kernel_device(os.major(stated), os.minor(stated))
+    return next((mount.device for mount in mounts() if mount.id == mount_id), otherwise)
+
+
+def program_of(pid: int) -> tuple[str, str | None]:
+    """A process's comm and executable."""
+    try:
+        comm = Path(f"/proc/{pid}/comm").read_bytes().removesuffix(b"\n")
+        return as_text(comm), as_text(os.readlink(f"/proc/{pid}/exe"))
+    except OSError:
+        return "", None
+
+
+def is_running(pid: int) -> bool:
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1] not in b"ZX"
+    except OSError:
+        return False
 
 
 def executable_mappings(pid: int) -> Iterator[Mapping]:

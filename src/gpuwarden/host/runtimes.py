@@ -25,7 +25,7 @@ FOLDER_PATTERNS = ("/var/lib/rancher/k3s/data/*/bin", "/var/lib/rancher/rke2/dat
 # The verbs that run a workload or a hook.
 VERBS = ("create", "run", "restore", "start", "exec", "delete")
 _TAKES_VALUE = {
-    *("log", "log-format", "root", "criu", "rootless"),
+    *("log", "log-format", "log-level", "root", "criu", "rootless", "cgroup-manager"),
     *("bundle", "b", "console-socket", "pidfd-socket", "pid-file", "preserve-fds"),
     *("cwd", "env", "e", "user", "u", "additional-gids", "g", "process", "p", "process-label"),
     *("apparmor", "cap", "c", "cgroup"),
@@ -38,6 +38,7 @@ class Invocation(NamedTuple):
     verb: str
     container_id: str
     bundle: bytes | None
+    state_root: bytes | None = None
 
 
 def find_runtimes() -> list[str]:
@@ -56,7 +57,7 @@ def find_runtimes() -> list[str]:
 def parse_invocation(arguments: list[bytes], cwd: bytes) -> Invocation | None:
     """Keeps nothing else of the command line, which can hold secrets (`exec --env`)."""
     words: list[bytes] = []
-    bundle = b""
+    bundle = state_root = b""
     remaining = iter(arguments[1:])
     for argument in remaining:
         if argument == b"--":
@@ -67,6 +68,8 @@ def parse_invocation(arguments: list[bytes], cwd: bytes) -> Invocation | None:
                 value = next(remaining, b"")
             if name in (b"bundle", b"b"):
                 bundle = value
+            elif name == b"root":
+                state_root = value
         else:
             words.append(argument)
     verb = os.fsdecode(words[0]) if words else ""
@@ -77,4 +80,13 @@ def parse_invocation(arguments: list[bytes], cwd: bytes) -> Invocation | None:
         verb,
         words[1].decode("utf-8", "backslashreplace"),
         os.path.normpath(os.path.join(cwd, bundle)) if has_bundle else None,
+        os.path.join(cwd, state_root) if state_root and not has_bundle else None,
     )
+
+
+def configured_rootfs(arguments: list[bytes], cwd: bytes) -> bytes | None:
+    """The rootfs of `nvidia-container-cli configure`. Its other commands touch no container."""
+    words = [argument for argument in arguments[1:] if not argument.startswith(b"-")]
+    if b"configure" not in words[:-1]:
+        return None
+    return os.path.normpath(os.path.join(cwd, words[-1]))

@@ -4,20 +4,27 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from gpuwarden.identity.cgroups import container_id_in
 from gpuwarden.model.bounded import BoundedCache
-from gpuwarden.model.identity import Actor, Container, Process
-from gpuwarden.model.records import DeclaredHook, ProcessInfo, Rootfs, RuntimeStart
+from gpuwarden.model.cgroups import container_id_in
+from gpuwarden.model.identity import Actor, Container, Declared, Process
+from gpuwarden.model.records import (
+    CREATING_VERBS,
+    ContainerFound,
+    ProcessInfo,
+    Rootfs,
+    RuntimeStart,
+    Unseen,
+)
 
 PROCESS_LIMIT = 65536
 START_LIMIT = 8192
-CREATING_VERBS = ("create", "run", "restore")
 
 
 @dataclass(slots=True)
 class _Start:
     container: Container
-    hooks_to_come: list[DeclaredHook] = field(default_factory=list)
+    declared: Declared = field(default_factory=lambda: Declared([], []))
+    unseen: Unseen | None = None
 
 
 class IdentityTracker:
@@ -34,17 +41,19 @@ class IdentityTracker:
 
     def runtime_started(self, record: RuntimeStart) -> None:
         # `exec`, `start` and `delete` name no bundle, and continue the story of `create`.
-        start = None if record.verb in CREATING_VERBS else self._containers.get(record.container_id)
+        is_new = record.verb in CREATING_VERBS
+        start = None if is_new else self._containers.get(record.container_id)
         if start is None:
-            container = Container(
-                record.container_id, record.image, record.pod, record.namespace, record.bundle
-            )
-            start = self._containers[record.container_id] = _Start(container, list(record.hooks))
+            hooks = [hook for hook in record.hooks if is_new or hook.stage.startswith("post")]
+            start = _Start(_container(record), Declared(hooks, record.variables))
+            self._containers[record.container_id] = start
         self._starts[record.start_id] = start
 
+    def container_found(self, record: ContainerFound) -> None:
+        self._containers[record.container_id] = _Start(_container(record), unseen=record.cause)
+
     def rootfs_found(self, record: Rootfs) -> None:
-        start = self._starts.get(record.start_id)
-        if start and start.container.rootfs is None:
+        if start := self._starts.get(record.start_id):
             start.container = replace(start.container, rootfs=record.path)
 
     def process_seen(self, record: ProcessInfo) -> None:
@@ -54,7 +63,9 @@ class IdentityTracker:
             start = self._start_by_cgroup(record)
             if start and role == "host":
                 role = "workload"
-        process = Process(record.pid, record.comm, record.exe, record.ppid, record.uid, role)
+        process = Process(
+            record.pid, record.comm, record.exe, record.ppid, record.uid, role, record.admin
+        )
         self._processes[record.pid] = (process, start)
 
     def process_exited(self, pid: int) -> None:
@@ -67,10 +78,21 @@ class IdentityTracker:
         process, start = known
         return Actor(process, start.container if start else None)
 
-    def hooks_to_come(self, pid: int) -> list[DeclaredHook]:
-        """The hooks that the process's bundle declares, less those the caller has removed."""
-        known = self._processes.get(pid)
-        return known[1].hooks_to_come if known and known[1] else []
+    def declared(self, pid: int) -> Declared:
+        start = self._start_of(pid)
+        return start.declared if start else Declared([], [])
+
+    def take_unseen(self, pid: int | None) -> Unseen | None:
+        """Why the start of the process's container was missed, once for each container."""
+        start = self._start_of(pid)
+        if start is None:
+            return None
+        cause, start.unseen = start.unseen, None
+        return cause
+
+    def _start_of(self, pid: int | None) -> _Start | None:
+        known = None if pid is None else self._processes.get(pid)
+        return known[1] if known else None
 
     def _start_by_cgroup(self, record: ProcessInfo) -> _Start | None:
         cgroup = record.cgroup or ""
@@ -81,3 +103,8 @@ class IdentityTracker:
         if container_id is None:
             return None
         return self._containers.get(container_id) or _Start(Container(container_id))
+
+
+def _container(record: RuntimeStart | ContainerFound) -> Container:
+    labels = (record.image, record.pod, record.namespace)
+    return Container(record.container_id, *labels, record.bundle, record.rootfs, record.pod_uid)

@@ -45,6 +45,7 @@ class Coverage(Struct, kw_only=True):
     driver_version: str | None
     driver_table: str | None
     stand_ins: dict[str, str]
+    attach: dict[str, str] = {}
     notes: list[str]
 
 

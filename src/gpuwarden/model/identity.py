@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from gpuwarden.model.records import Role
+from gpuwarden.model.records import DeclaredHook, Role
 
 
 class Process(Struct, frozen=True, gc=False):
@@ -29,6 +29,13 @@ class Container(Struct, frozen=True, gc=False):
 
 class Gpu(Struct, frozen=True, gc=False):
     minor: int
+
+
+class Declared(NamedTuple):
+    """What a container's bundle says about its hooks."""
+
+    hooks_to_come: list[DeclaredHook]  # the hook layer removes each one as it runs
+    variables: list[str]
 
 
 class Actor(NamedTuple):

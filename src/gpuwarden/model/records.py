@@ -17,6 +17,28 @@ Stage = Literal[
 # How much of each ioctl a source holds: nothing, its argument, or also the block that points to.
 Payloads = Literal["none", "envelopes", "full"]
 
+FileType = Literal["file", "directory", "link", "char_device", "block_device", "fifo", "socket"]
+# "write" is an open for writing, and "create" an open that made the file.
+Change = Literal[
+    "write",
+    "create",
+    "truncate",
+    "mkdir",
+    "mknod",
+    "symlink",
+    "link",
+    "rename",
+    "remove",
+    "chmod",
+    "chown",
+]
+MountChange = Literal["mount", "bind", "move", "unmount"]
+Tracing = Literal["ptrace", "read_memory", "write_memory"]
+ToolkitPart = Literal["program", "config", "cdi_spec", "hooks_d"]
+Unseen = Literal["before_watch", "not_recorded", "unknown_runtime"]
+
+CREATING_VERBS = ("create", "run", "restore", "configure")  # the last is nvidia-container-cli's
+LOADER_VARIABLES = ("LD_PRELOAD", "LD_AUDIT", "LD_LIBRARY_PATH", "GCONV_PATH")
 UNKNOWN_ERROR = -4095  # the result of a call that failed, where the source has no errno
 
 
@@ -36,6 +58,20 @@ class SourceInfo(_Record, tag="source"):
 
 class DriverVersion(_Record, tag="driver_version"):
     version: str
+
+
+class Attachment(_Record, tag="attachment"):
+    """How deep a layer's programs are attached, from here on."""
+
+    layer: Literal["hooks", "driver"]
+    depth: Literal["tracepoints", "security_hooks", "kprobes"]
+
+
+class ToolkitInfo(_Record, tag="toolkit"):
+    """The paths that the toolkit's configuration gives, and its programs that were found."""
+
+    programs: list[str]
+    logs: list[str]
 
 
 class Gap(_Record, tag="gap"):
@@ -84,6 +120,22 @@ class RuntimeStart(_Record, tag="runtime"):
     pod: str | None = None
     namespace: str | None = None
     hooks: list[DeclaredHook] = []
+    rootfs: str | None = None
+    pod_uid: str | None = None
+    variables: list[str] = []  # the container's own loader variables, as NAME=VALUE
+
+
+class ContainerFound(_Record, tag="container"):
+    """Precedes the first process of a container whose start was not seen."""
+
+    container_id: str
+    cause: Unseen
+    bundle: str | None = None
+    image: str | None = None
+    pod: str | None = None
+    namespace: str | None = None
+    rootfs: str | None = None
+    pod_uid: str | None = None
 
 
 class Rootfs(_Record, tag="rootfs"):
@@ -97,6 +149,13 @@ class FileObject(Struct, array_like=True, frozen=True):
     path: str
     origin: Origin
     container_path: str | None = None
+    inferred: bool = False  # resolved from a name afterwards, and not by the kernel
+    type: FileType | None = None
+    filesystem: str | None = None
+    device: int | None = None
+    inode: int | None = None
+    size: int | None = None
+    sealed: bool = False
 
 
 class HookExec(_Record, tag="hook_exec"):
@@ -126,6 +185,63 @@ class HookOpen(_Record, tag="hook_open"):
     file: FileObject
     requested: str | None
     flags: int
+
+
+class HookChange(_Record, tag="hook_change"):
+    time: Time
+    pid: int
+    hook_pid: int
+    file: FileObject
+    operation: Change
+    requested: str | None = None
+    source: FileObject | None = None  # of a rename or a link
+    link: str | None = None  # the container's link that led out of it
+
+
+class HookMount(_Record, tag="hook_mount"):
+    time: Time
+    pid: int
+    hook_pid: int
+    file: FileObject
+    operation: MountChange
+    requested: str | None = None
+    source: FileObject | None = None
+    link: str | None = None
+    host_namespace: bool = False
+
+
+class HookSocket(_Record, tag="hook_socket"):
+    time: Time
+    pid: int
+    hook_pid: int
+    family: int
+    socket_type: int
+
+
+class HookPtrace(_Record, tag="hook_ptrace"):
+    time: Time
+    pid: int
+    hook_pid: int
+    operation: Tracing
+    request: int | None
+    target: int
+
+
+class HookSurvivor(_Record, tag="hook_survivor"):
+    """A hook's descendant that still ran a while after the hook's exit."""
+
+    time: Time
+    pid: int
+    hook_pid: int
+
+
+class ToolkitChange(_Record, tag="toolkit_change"):
+    time: Time
+    pid: int
+    path: str
+    part: ToolkitPart
+    operation: Change
+    inferred: bool
 
 
 class DriverOpen(_Record, tag="driver_open"):
@@ -164,6 +280,8 @@ class Ioctl(_Record, tag="ioctl"):
     file: int | None = None  # the same for every descriptor of one open file, in any process
     named_file: int | None = None  # that of the descriptor in an export, import or REGISTER_FD
     libcuda: bool | None = None  # whether the process has mapped one
+    kernel_copy: bool = False  # an input is the driver's own copy, not the caller's
+    copies_differ: bool = False  # and the caller's memory had shown something else
 
 
 class ModuleLoad(_Record, tag="module_load"):
@@ -183,8 +301,13 @@ class End(_Record, tag="end"):
     """Closes a capture, so that one cut between two records is known to be cut."""
 
 
+HookRecord = (
+    HookExec | HookMap | HookOpen | HookChange | HookMount | HookSocket | HookPtrace | HookSurvivor
+)
 Record = (
     SourceInfo
+    | Attachment
+    | ToolkitInfo
     | DriverVersion
     | Gap
     | Loss
@@ -192,9 +315,9 @@ Record = (
     | ProcessExit
     | RuntimeStart
     | Rootfs
-    | HookExec
-    | HookMap
-    | HookOpen
+    | ContainerFound
+    | HookRecord
+    | ToolkitChange
     | DriverOpen
     | DriverClose
     | Ioctl

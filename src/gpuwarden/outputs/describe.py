@@ -2,9 +2,10 @@
 
 from gpuwarden.model.events import Event
 from gpuwarden.model.events.device import ModuleLoaded
-from gpuwarden.model.events.hooks import HookEvent, HookOpenedFile, HookStarted
+from gpuwarden.model.events.hooks import HookEvent, StartUnseen, ToolkitChanged
 from gpuwarden.model.identity import Container, Process
 from gpuwarden.outputs.describe_driver import describe_driver_event
+from gpuwarden.outputs.describe_hooks import describe_hook_event
 
 SHORT_ID = 12
 FULL_ID = 64
@@ -40,12 +41,8 @@ def describe_actor(event: Event) -> str:
 
 def describe_event(event: Event) -> str:
     match event:
-        case HookStarted():
-            return f"{event.hook.stage or 'unknown stage'}: {_file(event)}"
-        case HookOpenedFile():
-            return _file(event) + ("" if event.access == "read" else f", for {event.access}")
-        case HookEvent():
-            return _file(event)
+        case HookEvent() | StartUnseen() | ToolkitChanged():
+            return describe_hook_event(event)
         case ModuleLoaded() if event.sha256:
             late = " (read after the call)" if event.read_after_call else ""
             return (
@@ -54,9 +51,3 @@ def describe_event(event: Event) -> str:
         case ModuleLoaded():
             return f"{event.function}, not hashed: {event.reason}"
     return describe_driver_event(event)
-
-
-def _file(event: HookEvent) -> str:
-    if event.origin == "container":
-        return f"{event.path} ({event.container_path} in the container)"
-    return event.path

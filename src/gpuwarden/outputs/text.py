@@ -5,7 +5,7 @@ import textwrap
 from datetime import datetime
 
 from gpuwarden.model.events import Event
-from gpuwarden.model.events.hooks import HookEvent
+from gpuwarden.model.events.hooks import HookEvent, HookMounted, HookWrote
 from gpuwarden.model.findings import Finding, Severity, Summary
 from gpuwarden.model.records import SourceInfo
 from gpuwarden.model.text import counted
@@ -64,6 +64,8 @@ class Text:
                 self._row("hook", f"{event.hook.path or 'unknown'} ({event.hook.stage or 'hook'})")
                 for name, value in event.variables.items():
                     self._row("variable", f"{name}={value}")
+            if isinstance(event, HookWrote | HookMounted) and event.link:
+                self._row("link", f"{event.link} in the container led there")
             self._row("evidence", f"{event.kind} {describe.describe_event(event)}")
         self._row("rule", ", ".join([finding.rule, *finding.references]))
         self._prose("next", finding.advice or "")

@@ -42,4 +42,6 @@ def _first_value(getters: list[Getter], event: Event) -> str:
 def _shown(value: Any) -> str:
     if isinstance(value, int) and value > _DECIMAL_LIMIT:
         return hex(value)
+    if isinstance(value, list) and value:
+        return ", ".join(map(_shown, value))
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()

@@ -43,18 +43,27 @@ LINEAGE = Layout("lineage", _LINEAGE)
 FILE_ID = Layout("file_id", {"inode": "Q", "device": "Q"})
 DRIVER_NODE = Layout("driver_node", _NODE)
 HEADER = Layout("header", _HEADER)
+SHORT_NAME = Layout("short_name", {"text": "32s"})
+OBJECT = Layout(
+    "object",
+    {"inode": "Q", "parent_inode": "Q", "size": "Q", "device": "I"}
+    | {"mode": "H", "origin": "B", "flags": "B"},
+)
 TEXT = Layout(
     "text_record",
     _nested("header", _HEADER)
     | _nested("lineage", _LINEAGE)
-    | {"number": "Q", "related_pid": "I", "length": "H", "origin": "B", "flags": "B"},
+    | {"number": "Q", "sent_ahead": "Q"}
+    | {"related_pid": "I", "length": "H", "operation": "B", "flags": "B"}
+    | {"objects": f"{5 * OBJECT.size}s"},
     tail="text",
 )
-OPEN = Layout("open_record", _nested("header", _HEADER) | _nested("node", _NODE))
+OPEN = Layout("open_record", _nested("header", _HEADER) | _nested("node", _NODE) | {"file": "Q"})
 IOCTL = Layout(
     "ioctl_record",
     _nested("header", _HEADER)
     | _nested("node", _NODE)
+    | {"file": "Q", "named_file": "Q"}
     | {"request": "I", "number": "I", "size": "I", "result": "i"}
     | {"argument_length": "H", "block_length": "H", "flags": "I"},
     tail="data",
@@ -64,7 +73,10 @@ LOAD = Layout(
 )
 CHUNK = Layout("image_chunk", {"time_ns": "Q", "thread": "I", "offset": "I"}, tail="data")
 
-LAYOUTS = (SETTINGS, LINEAGE, FILE_ID, DRIVER_NODE, HEADER, TEXT, OPEN, IOCTL, LOAD, CHUNK)
+LAYOUTS = (
+    *(SETTINGS, LINEAGE, FILE_ID, DRIVER_NODE, HEADER, SHORT_NAME, OBJECT),
+    *(TEXT, OPEN, IOCTL, LOAD, CHUNK),
+)
 
 
 class Kind(IntEnum):
@@ -80,6 +92,11 @@ class Kind(IntEnum):
     LIBCUDA_MAP = 10
     LIBCUDA_FORK = 11
     MODULE_LOAD = 12
+    CHANGE = 13
+    HOOK_FORK = 14
+    HOOK_SOCKET = 15
+    HOOK_PTRACE = 16
+    DRIVER_CLOSE = 17
 
 
 class Scope(IntEnum):
@@ -105,6 +122,38 @@ class Role(IntEnum):
     INIT_CHILD = 6
     HOOK = 7
     WORKLOAD = 8
+
+
+class Launcher(IntEnum):
+    NONE = 0
+    RUNTIME = 1
+    CLI = 2
+
+
+class Operation(IntEnum):
+    NONE = 0
+    WRITE = 1
+    CREATE = 2
+    TRUNCATE = 3
+    MKDIR = 4
+    MKNOD = 5
+    SYMLINK = 6
+    LINK = 7
+    RENAME = 8
+    REMOVE = 9
+    CHMOD = 10
+    CHOWN = 11
+    MOUNT = 12
+    BIND = 13
+    MOVE_MOUNT = 14
+    MOVE = 15
+    UNMOUNT = 16
+    PIVOT_ROOT = 17
+    CHROOT = 18
+    SOCKET = 19
+    PTRACE = 20
+    READ_PROCESS = 21
+    WRITE_PROCESS = 22
 
 
 class Stage(IntEnum):
@@ -136,13 +185,33 @@ class Tag(IntEnum):
     REQUESTED = 5
     ARGUMENT = 6
     VARIABLE = 7
+    NAME = 8
+    OBJECT = 9
 
 
 class TextFlag(IntEnum):
-    PATH_CUT = 1
+    KEEPS_LINK = 1
     ARGUMENTS_CUT = 2
     FIRST_EXEC = 4
     SCRIPT = 8
+    HOST_NAMESPACE = 16
+    PART = 32
+
+
+class Slot(IntEnum):
+    TARGET = 0
+    SOURCE = 1
+    TARGET_BASE = 2
+    SOURCE_BASE = 3
+    ROOT = 4
+    COUNT = 5
+
+
+class ObjectFlag(IntEnum):
+    PRESENT = 1
+    PATH_CUT = 2
+    NAMELESS = 4
+    SEALED = 8
 
 
 class IoctlFlag(IntEnum):
@@ -152,6 +221,9 @@ class IoctlFlag(IntEnum):
     BLOCK_AFTER = 8
     RETURNED = 16
     WRAPPED = 32
+    FROM_LIBCUDA = 64
+    KERNEL_COPY = 128
+    COPIES_DIFFER = 256
 
 
 # By the C enum's name, with the prefix of its members.
@@ -160,6 +232,10 @@ ENUMS: dict[str, tuple[str, type[IntEnum]]] = {
     "scope": ("SCOPE_", Scope),
     "loss": ("LOSS_", LossCause),
     "role": ("ROLE_", Role),
+    "launcher": ("LAUNCHER_", Launcher),
+    "operation": ("OP_", Operation),
+    "slot": ("SLOT_", Slot),
+    "object_flag": ("OBJECT_", ObjectFlag),
     "stage": ("STAGE_", Stage),
     "origin": ("ORIGIN_", Origin),
     "node": ("NODE_", Node),

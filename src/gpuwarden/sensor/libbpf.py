@@ -39,6 +39,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
         *(c_void_p, c_void_p, c_int, c_char_p, c_size_t),
         POINTER(UprobeOptions),
     ),
+    "bpf_program__attach_kprobe": (c_void_p, c_void_p, c_bool, c_char_p),
+    "bpf_program__fd": (c_int, c_void_p),
     "bpf_link__destroy": (c_int, c_void_p),
     "bpf_map__fd": (c_int, c_void_p),
     "bpf_map__set_initial_value": (c_int, c_void_p, c_char_p, c_size_t),

@@ -1,6 +1,7 @@
 """Checks that this machine can run the sensor, and loads it."""
 
 import errno
+import itertools
 import os
 import platform
 import sys
@@ -16,7 +17,11 @@ KERNEL_BTF = Path("/sys/kernel/btf/vmlinux")
 CAP_SYS_ADMIN = 1 << 21
 CAP_PERFMON_AND_BPF = 1 << 38 | 1 << 39
 
-TRACEPOINT_PROGRAMS = ("on_exit", "on_clone", "on_exec", "on_syscall_exit", "on_syscall_entry")
+TRACEPOINT_PROGRAMS = ("on_exit", "on_clone", "on_exec", "on_syscall_exit")
+SECURITY_PROGRAMS = (
+    *("on_mkdir", "on_mknod", "on_symlink", "on_unlink", "on_rmdir", "on_rename", "on_link"),
+    *("on_chmod", "on_chown", "on_truncate", "on_mount"),
+)
 # Best first.
 UPROBE_PROGRAMS = ("on_module_load", "on_module_load_resident")
 
@@ -24,6 +29,7 @@ UPROBE_PROGRAMS = ("on_module_load", "on_module_load_resident")
 class Loaded(NamedTuple):
     object: BpfObject
     uprobe_program: str
+    has_security_hooks: bool
 
 
 def require_privileges() -> None:
@@ -63,22 +69,25 @@ def open_checked(architecture: str | None = None) -> BpfObject:
     return sensor
 
 
-def load_sensor(scope: layouts.Scope) -> Loaded:
+def load_sensor(scope: layouts.Scope, may_go_deep: bool = True) -> Loaded:
     require_privileges()
     require_kernel_btf()
     settings = layouts.SETTINGS.pack(scope, os.getpid(), procfs.own_pid_namespace())
-    for program in UPROBE_PROGRAMS:
+    depths = (True, False) if may_go_deep else (False,)
+    for program, with_security_hooks in itertools.product(UPROBE_PROGRAMS, depths):
         sensor = open_checked()
         try:
             sensor.set_constants(".rodata.settings", settings)
             for other in set(UPROBE_PROGRAMS) - {program}:
                 sensor.leave_out(other)
+            for hook in () if with_security_hooks else SECURITY_PROGRAMS:
+                sensor.leave_out(hook)
             sensor.load()
         except OSError as error:
             sensor.close()
             refusal = error
         else:
-            return Loaded(sensor, program)
+            return Loaded(sensor, program, with_security_hooks)
     raise refused(refusal)
 
 

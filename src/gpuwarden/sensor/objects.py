@@ -89,18 +89,26 @@ class BpfObject:
     def map(self, name: str) -> Map:
         return Map(libbpf.status(self._library.bpf_map__fd(self._map(name))))
 
-    def attach(self, program: str) -> None:
-        self._links.add(libbpf.pointer(self._library.bpf_program__attach(self._program(program))))
+    def missed_runs(self, program: str) -> int:
+        """The kernel skips a probe that fires while other BPF code is active on the same CPU."""
+        descriptor = self._library.bpf_program__fd(self._program(program))
+        info = Path(f"/proc/self/fdinfo/{descriptor}").read_text()
+        return int(info.partition("recursion_misses:")[2].partition("\n")[0] or 0)
+
+    def attach(self, program: str) -> int:
+        return self._keep(self._library.bpf_program__attach(self._program(program)))
+
+    def attach_kprobe(self, program: str, function: str, at_return: bool) -> int:
+        attach = self._library.bpf_program__attach_kprobe
+        return self._keep(attach(self._program(program), at_return, function.encode()))
 
     def attach_uprobe(self, program: str, path: str, offset: int, cookie: int) -> int:
         options = libbpf.UprobeOptions(ctypes.sizeof(libbpf.UprobeOptions), 0, cookie)
-        link = libbpf.pointer(
+        return self._keep(
             self._library.bpf_program__attach_uprobe_opts(
                 self._program(program), -1, os.fsencode(path), offset, ctypes.byref(options)
             )
         )
-        self._links.add(link)
-        return link
 
     def detach(self, link: int) -> None:
         if link in self._links:
@@ -115,6 +123,11 @@ class BpfObject:
     def close(self) -> None:
         self.detach_all()
         self._library.bpf_object__close(self._handle)
+
+    def _keep(self, result: int | None) -> int:
+        link = libbpf.pointer(result)
+        self._links.add(link)
+        return link
 
     def _map(self, name: str) -> int:
         return libbpf.pointer(

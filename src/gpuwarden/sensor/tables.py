@@ -1,17 +1,20 @@
 """Keeps the kernel's lookup tables in step with the machine, where software comes and goes."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpuwarden.host import nvidia, procfs, runtimes
+from gpuwarden.host import nvidia, procfs, runtimes, toolkit
 from gpuwarden.model import devices
-from gpuwarden.model.records import DriverVersion, Gap, Record
+from gpuwarden.model.records import DriverVersion, Gap, Record, ToolkitInfo
+from gpuwarden.model.text import as_text
 from gpuwarden.sensor import layouts
-from gpuwarden.sensor.layouts import U32, U64
+from gpuwarden.sensor.driver_samples import NODE_NAMES
+from gpuwarden.sensor.guarded import GuardedFiles
+from gpuwarden.sensor.layouts import U32, U64, Launcher
 from gpuwarden.sensor.objects import BpfObject
-from gpuwarden.sensor.samples import NODE_NAMES
 
 # From a driver version to the parameter sizes of its classes and of its UVM commands.
 SizesFor = Callable[[str | None], tuple[dict[int, int], dict[int, int]]]
@@ -26,6 +29,7 @@ class Watch:
     stand_ins: dict[str, str] = field(default_factory=dict)
     runtimes: list[str] = field(default_factory=list)
     driver_version: str | None = None
+    may_go_deep: bool = True
 
 
 class KernelTables:
@@ -34,9 +38,12 @@ class KernelTables:
         self._cgroup = sensor.map("watched_cgroup")
         self._cgroup_id = 0
         self._runtimes = sensor.map("runtimes")
-        self._devices = sensor.map("devices")
+        self._guarded_names = sensor.map("guarded_names")
+        self.guarded = GuardedFiles()
+        self._toolkit = ToolkitInfo([], [])
         self._sizes = (sensor.map("class_sizes"), sensor.map("uvm_sizes"))
-        self._stand_ins = nvidia.stand_in_devices(watch.stand_ins)
+        for number, name in nvidia.stand_in_devices(watch.stand_ins).items():
+            sensor.map("stand_ins").update(U32.pack(number), _packed_node(name))
         self._sizes_for = sizes_for
         self._version: str | None = None
         self._filled = False
@@ -44,13 +51,10 @@ class KernelTables:
     def refresh(self) -> Iterator[Record]:
         if self._watch.cgroup:
             yield from self._refresh_cgroup(self._watch.cgroup)
-        found = self._refresh_runtimes()
-        if not found and not self._filled:
-            yield Gap("No runc was found at the start, and hooks are seen only under runc.")
-        listed = nvidia.uvm_devices() | self._stand_ins
-        self._devices.replace_contents(
-            {U32.pack(number): _packed_node(name) for number, name in listed.items()}
-        )
+        installed = toolkit.find_toolkit()
+        yield from self._refresh_toolkit(installed)
+        if not self._refresh_launchers(installed) and not self._filled:
+            yield Gap("No runc or crun was found at the start. Name yours with --runtime-path.")
         version = self._watch.driver_version or nvidia.driver_version() or self._version
         if version != self._version or not self._filled:
             for table, sizes in zip(self._sizes, self._sizes_for(version), strict=True):
@@ -73,13 +77,31 @@ class KernelTables:
                 )
             self._cgroup_id = cgroup_id
 
-    def _refresh_runtimes(self) -> bool:
+    def _refresh_toolkit(self, installed: toolkit.Toolkit) -> Iterator[Record]:
+        self.guarded.refresh(installed)
+        self._guarded_names.replace_contents(self.guarded.kernel_names())
+        info = ToolkitInfo([*map(as_text, installed.programs)], [*map(as_text, installed.logs)])
+        if info != self._toolkit:
+            self._toolkit = info
+            yield info
+
+    def _refresh_launchers(self, installed: toolkit.Toolkit) -> bool:
+        """True if there is a runtime among them."""
+        launchers = {
+            Launcher.RUNTIME: [*self._watch.runtimes, *runtimes.find_runtimes()],
+            Launcher.CLI: [
+                path
+                for path in installed.programs
+                if os.path.basename(path).startswith(toolkit.CLI)
+            ],
+        }
         known = {}
-        for path in [*self._watch.runtimes, *runtimes.find_runtimes()][:RUNTIME_LIMIT]:
-            with contextlib.suppress(OSError):  # an upgrade is replacing it
-                known[layouts.FILE_ID.pack(*procfs.kernel_file_id(path))] = b"\1"
+        for kind, paths in launchers.items():
+            for path in paths[:RUNTIME_LIMIT]:
+                with contextlib.suppress(OSError):  # an upgrade is replacing it
+                    known[layouts.FILE_ID.pack(*procfs.kernel_file_id(path))] = bytes([kind])
         self._runtimes.replace_contents(known)
-        return bool(known)
+        return bytes([Launcher.RUNTIME]) in known.values()
 
 
 def _packed_node(name: str) -> bytes:

@@ -42,7 +42,7 @@ class _Library:
 
 class Uprobes:
     def __init__(self, loaded: Loaded) -> None:
-        self._sensor, self._program = loaded
+        self._sensor, self._program = loaded.object, loaded.uprobe_program
         self._libraries: dict[_FileKey, _Library] = {}
         self._used_by: dict[int, set[_FileKey]] = {}
         self._names: BoundedCache[int, str] = BoundedCache(NAME_LIMIT)

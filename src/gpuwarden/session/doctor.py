@@ -11,11 +11,28 @@ from gpuwarden.driver.abi import table_caveat
 from gpuwarden.host import libcuda, nvidia, procfs, runtimes
 from gpuwarden.host.files import open_regular
 from gpuwarden.model.errors import UserError, reason
+from gpuwarden.model.records import Attachment
 from gpuwarden.model.text import as_text
 from gpuwarden.sensor import libbpf, loader
+from gpuwarden.sensor.attach import Attachments
 from gpuwarden.sensor.layouts import Scope
 
 UPROBE_SUPPORT = "/sys/bus/event_source/devices/uprobe"
+NO_SLEEPABLE_PROBES = (
+    "Attaches to tracepoints. GPU code that is not yet in memory is read after its load call, and "
+    "may be missed; Linux 6.0 or later reads it in the call."
+)
+NO_SECURITY_HOOKS = (
+    "This kernel refuses security hooks, so the fallback is tracepoints. Opens, mappings, execs "
+    "and mounts are still exact. A rename, link, symlink, mkdir, removal, chmod or chown is "
+    "inferred from its name afterwards, and is missed if a link on the way changes first or lies "
+    "in a volume. Use a kernel that allows fentry programs and has CONFIG_SECURITY_PATH."
+)
+NO_KPROBES = (
+    "The driver's functions cannot be probed, so the fallback is tracepoints: parameters are read "
+    "from the caller, where another thread can change them, and a closed device is noticed only "
+    "when its process exits. Use a kernel with CONFIG_KPROBE_EVENTS."
+)
 
 
 class Check(Struct):
@@ -35,7 +52,7 @@ def examine() -> list[Check]:
         _libbpf(),
     ]
     if all(check.status == "ok" for check in checks):
-        checks.append(_sensor())
+        checks += _sensor()
     if procfs.own_pid_namespace():
         detail = "This is not the host's PID namespace: run works here, and watch does not."
         checks.append(Check("namespace", "limited", detail))
@@ -58,33 +75,39 @@ def _libbpf() -> Check:
     return Check("libbpf", "ok", f"Version {libbpf.version()}; the record layouts agree.")
 
 
-def _sensor() -> Check:
+def _sensor() -> Iterator[Check]:
     try:
         # With no process to follow, the attached programs report nothing.
-        sensor, uprobe_program = loader.load_sensor(Scope.TREE)
+        loaded = loader.load_sensor(Scope.TREE)
         try:
-            for program in loader.TRACEPOINT_PROGRAMS:
-                sensor.attach(program)
+            attached = Attachments(loaded, may_probe_driver=True).start()
+            depths = {step.layer: step.depth for step in attached if isinstance(step, Attachment)}
         except OSError as error:
             raise loader.refused(error) from error
         finally:
-            sensor.close()
+            loaded.object.close()
     except UserError as error:
-        return Check("sensor", "failed", str(error))
-    if uprobe_program != loader.UPROBE_PROGRAMS[0]:
-        detail = (
-            "Attaches to tracepoints. GPU code that is not yet in memory is read after its load "
-            "call, and may be missed; Linux 6.0 or later reads it in the call."
-        )
-        return Check("sensor", "limited", detail)
-    return Check("sensor", "ok", "Loads, and attaches to tracepoints.")
+        yield Check("sensor", "failed", str(error))
+        return
+    if loaded.uprobe_program == loader.UPROBE_PROGRAMS[0]:
+        yield Check("sensor", "ok", "Loads, and attaches to tracepoints.")
+    else:
+        yield Check("sensor", "limited", NO_SLEEPABLE_PROBES)
+    if depths["hooks"] == "security_hooks":
+        yield Check("changes", "ok", "Security hooks give the very files that a hook changes.")
+    else:
+        yield Check("changes", "limited", NO_SECURITY_HOOKS)
+    if depths["driver"] == "kprobes":
+        yield Check("probes", "ok", "Kprobes attach to the driver's own functions.")
+    elif nvidia.driver_version():
+        yield Check("probes", "limited", NO_KPROBES)
 
 
 def _hooks() -> Check:
     found = ", ".join(map(as_text, runtimes.find_runtimes()))
     if not found:
-        return Check("hooks", "limited", "No runc found, so no hook is seen. Put it on the PATH.")
-    return Check("hooks", "ok", f"Seen under {found}. Those of other runtimes are not.")
+        return Check("hooks", "limited", "No runc or crun found. Name yours with --runtime-path.")
+    return Check("hooks", "ok", f"Seen under {found}. Name others with --runtime-path.")
 
 
 def _driver() -> Check:

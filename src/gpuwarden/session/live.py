@@ -7,6 +7,8 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 
 from gpuwarden.driver.abi import implied_sizes
@@ -26,14 +28,36 @@ KEYBOARD_SIGNALS = (signal.SIGINT, signal.SIGQUIT)
 SIGNALLED = 128
 
 
-def run(command: list[str], options: Options, devices: list[str]) -> int:
+class Attach(StrEnum):
+    DEEPEST = "deepest"
+    TRACEPOINTS = "tracepoints"
+
+
+@dataclass(frozen=True)
+class SensorOptions:
+    devices: list[str]
+    runtimes: list[str]
+    attach: Attach
+
+    def watch(self, scope: Scope, cgroup: Path | None, driver_version: str | None) -> Watch:
+        for path in self.runtimes:
+            if not os.path.isfile(path) or not os.access(path, os.X_OK):
+                raise UserError(
+                    f"--runtime-path takes the program runc or crun, and {path} is none."
+                )
+        stand_ins = nvidia.parse_stand_ins(self.devices)
+        deep = self.attach == Attach.DEEPEST
+        return Watch(scope, cgroup, stand_ins, list(self.runtimes), driver_version, deep)
+
+
+def run(command: list[str], options: Options, sensing: SensorOptions) -> int:
     rules = options.checked_rules()
     program = shutil.which(command[0])
     if program is None:
         raise UserError(f"Cannot run {command[0]}: it is not found, or not executable.")
-    own_runtime = [program] if os.path.basename(program) in runtimes.NAMES else []
-    stand_ins = nvidia.parse_stand_ins(devices)
-    watch = Watch(Scope.TREE, None, stand_ins, own_runtime, options.driver_version)
+    watch = sensing.watch(Scope.TREE, None, options.driver_version)
+    if os.path.basename(program) in runtimes.NAMES:
+        watch.runtimes.append(program)
     with LiveSensor(watch, implied_sizes) as sensor:
         opening = sensor.start()
         analysis = Analysis(options, rules, use_stderr=True)
@@ -59,22 +83,19 @@ def run(command: list[str], options: Options, devices: list[str]) -> int:
     return child.returncode if child.returncode >= 0 else SIGNALLED - child.returncode
 
 
-def watch(cgroup: Path | None, options: Options, devices: list[str]) -> int:
+def watch(cgroup: Path | None, options: Options, sensing: SensorOptions) -> int:
     rules = options.checked_rules()
-    stand_ins = nvidia.parse_stand_ins(devices)
     folder = cgroups.find_cgroup(cgroup) if cgroup else None
+    wanted = sensing.watch(Scope.CGROUP if folder else Scope.NODE, folder, options.driver_version)
     loader.require_privileges()
     if procfs.own_pid_namespace():
         raise UserError(
             "watch must see every process, so it needs the host's PID namespace "
             "(docker run --pid=host, or hostPID in a pod)."
         )
-    scope = Scope.CGROUP if folder else Scope.NODE
     received: list[int] = []
     _on_signals(STOP_SIGNALS, received.append)
-    with LiveSensor(
-        Watch(scope, folder, stand_ins, [], options.driver_version), implied_sizes
-    ) as sensor:
+    with LiveSensor(wanted, implied_sizes) as sensor:
         opening = sensor.start()
         analysis = Analysis(options, rules)
         if sys.stderr:

@@ -1,11 +1,22 @@
-"""What hooks do."""
+"""What hooks do, and what is done to the toolkit that supplies them."""
 
 from typing import Literal
 
 from msgspec import Struct
 
 from gpuwarden.model.events.base import Event
-from gpuwarden.model.records import Origin, Stage
+from gpuwarden.model.records import (
+    Change,
+    FileType,
+    MountChange,
+    Origin,
+    Stage,
+    ToolkitPart,
+    Tracing,
+    Unseen,
+)
+
+Access = Literal["read", "write", "read_write", "path"]
 
 
 class Hook(Struct, frozen=True, gc=False):
@@ -14,32 +25,101 @@ class Hook(Struct, frozen=True, gc=False):
     path: str | None = None
     stage: Stage | None = None
     pid: int | None = None
+    vendor: Literal["nvidia", "other"] = "other"
+
+
+class Source(Struct, frozen=True, forbid_unknown_fields=True, gc=False):
+    """What was mounted, renamed, linked or copied."""
+
+    path: str = ""
+    name: str = ""
+    origin: Origin = "unknown"
+    container_path: str | None = None
+    file_type: FileType | None = None
+    filesystem: str | None = None
+    inferred: bool = False
 
 
 class HookEvent(Event, kw_only=True):
     hook: Hook = Hook()
-    path: str = ""
-    origin: Origin = "unknown"
-    container_path: str | None = None
     variables: dict[str, str] = {}
 
 
-class HookStarted(HookEvent, kw_only=True, tag="hook.start"):
+class HookFileEvent(HookEvent, kw_only=True):
+    path: str = ""
+    name: str = ""
+    origin: Origin = "unknown"
+    container_path: str | None = None
+    file_type: FileType | None = None
+    filesystem: str | None = None
+    inode: int | None = None
+    inferred: bool = False
+    source: Source | None = None
+
+
+class HookStarted(HookFileEvent, kw_only=True, tag="hook.start"):
     arguments: list[str] = []
+    inherited: list[str] = []
 
 
-class HookExecuted(HookEvent, kw_only=True, tag="hook.exec"):
+class HookExecuted(HookFileEvent, kw_only=True, tag="hook.exec"):
     arguments: list[str] = []
     script: bool = False
+    sealed: bool = False
+    toolkit: bool = False
 
 
-class HookLoadedLibrary(HookEvent, kw_only=True, tag="hook.library_load"):
+class HookLoadedLibrary(HookFileEvent, kw_only=True, tag="hook.library_load"):
     pass
 
 
-class HookOpenedFile(HookEvent, kw_only=True, tag="hook.file_open"):
+class HookOpenedFile(HookFileEvent, kw_only=True, tag="hook.file_open"):
     requested: str | None = None
-    access: Literal["read", "write", "read_write", "path"] = "read"
+    access: Access = "read"
 
 
-TYPES = (HookStarted, HookExecuted, HookLoadedLibrary, HookOpenedFile)
+class HookWrote(HookFileEvent, kw_only=True, tag="hook.write"):
+    operation: Change = "write"
+    requested: str | None = None
+    link: str | None = None
+    log: bool = False
+
+
+class HookMounted(HookFileEvent, kw_only=True, tag="hook.mount"):
+    operation: MountChange = "bind"
+    requested: str | None = None
+    link: str | None = None
+    host_namespace: bool = False
+
+
+class HookOpenedSocket(HookEvent, kw_only=True, tag="hook.socket"):
+    family: str = ""
+    socket_type: str = ""
+    name_service: bool = False
+
+
+class HookTraced(HookEvent, kw_only=True, tag="hook.ptrace"):
+    operation: Tracing = "ptrace"
+    request: int | None = None
+    target: int = 0
+
+
+class HookOutlived(HookEvent, kw_only=True, tag="hook.survivor"):
+    pass
+
+
+class StartUnseen(Event, kw_only=True, tag="hook.unseen"):
+    cause: Unseen = "unknown_runtime"
+
+
+class ToolkitChanged(Event, kw_only=True, tag="toolkit.change"):
+    path: str = ""
+    part: ToolkitPart = "program"
+    operation: Change = "write"
+    inferred: bool = False
+
+
+TYPES = (
+    *(HookStarted, HookExecuted, HookLoadedLibrary, HookOpenedFile, HookWrote, HookMounted),
+    *(HookOpenedSocket, HookTraced, HookOutlived, StartUnseen, ToolkitChanged),
+)
