@@ -47,7 +47,9 @@ def _create(output: Path, audited: list[str]) -> Sink:
         with contextlib.suppress(OSError):
             if os.path.samefile(file, output) and output.is_file():
                 raise UserError(f"{output} is being audited, and writing it would destroy it.")
-    return Sink.create(output)
+    sink = Sink.create(output)
+    sink.empty()
+    return sink
 
 
 def _sentence(problems: list[str]) -> str:
