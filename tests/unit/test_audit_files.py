@@ -1,9 +1,12 @@
 """`audit FILE...`: the kinds of file, and what is found in each."""
 
 import json
+import os
+from collections import Counter
 
 import pytest
 
+from gpuwarden.audit import folders
 from gpuwarden.audit.auditor import audit_files
 from gpuwarden.audit.installed import given_runtimes
 from tests.support.cli import Report, assert_refused, gpuwarden
@@ -187,6 +190,7 @@ def test_content_outranks_the_name(audit):
         ("apiVersion: v1\nkind: Pod", 1, "not a CDI spec"),
         ("", 1, "empty"),
         ("a\n\0", 2, "not text"),
+        pytest.param(BARE_OCI.replace("absent", "a" * 5_000), 4, "longer", id="long path"),
         pytest.param('{"a":\n' + "[" * 100_000, 2, "nested", id="deep JSON"),
         pytest.param("a = 1\nb = " + "[" * 100_000, 2, "nested", id="deep TOML"),
         pytest.param("a = 1\n" + "b." * 100_000 + "b = 1", 2, "nested", id="deep key"),
@@ -201,6 +205,10 @@ def test_an_invalid_file_names_its_line(audit, content, line, phrase):
 
 def test_size_is_bounded(audit):
     assert "1 MiB" in audit(BARE_CDI + "#" * (1 << 20)).problems[0]
+    key = '"' + "k" * 100_000 + '": 1'
+    (problem,) = audit(f"{{{key}, {key}}}").problems
+    assert len(problem) < 10_000
+    assert problem.endswith("is given twice.")
     aliases = "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(9))
     assert "100,000 values" in audit("a0: &a0 1\n" + aliases).problems[0]
 
@@ -255,6 +263,55 @@ def test_fail_on_and_output(spec, tmp_path, threshold, status):
     assert output.read_text().startswith("HIGH")
     assert f"{spec}:7: " in output.read_text()
     assert "stale" not in output.read_text()
+
+
+def test_a_folder_stands_for_the_files_directly_in_it(spec, tmp_path):
+    (tmp_path / "config.toml").write_text(RISKY_CONFIG)
+    (tmp_path / "README.md").write_text("Not a spec.")
+    (tmp_path / "rootfs.json").mkdir()
+    (tmp_path / "rootfs.json/deeper.json").write_text(BARE_OCI)
+    report = audit_files([str(tmp_path), str(spec)], given_runtimes(["runc=1.1.5"]))
+    assert found(report) == [("ldconfig-from-container", 3), (INHERITS, 7)]
+    assert report.files == [str(tmp_path / "config.toml"), str(spec)]
+
+
+def test_a_fifo_in_a_folder_does_not_block(spec, tmp_path):
+    os.mkfifo(tmp_path / "a.json")
+    process = gpuwarden("audit", tmp_path, "--runtime=runc=1.1.5")
+    assert_refused(process, "a.json: not a regular file")
+    assert "1 file audited, and 1 could not be" in process.stdout
+
+
+def test_no_report_is_written_when_nothing_was_audited(tmp_path):
+    absent = [tmp_path / f"absent{number}" for number in range(6)]
+    process = gpuwarden("audit", tmp_path, *absent, "--runtime=runc=1.1.5")
+    assert_refused(process, f"{tmp_path} holds no .json", "; cannot read", "2 more")
+    assert process.stdout == ""
+
+
+def test_a_folder_is_bounded(spec, tmp_path, monkeypatch):
+    monkeypatch.setattr(folders, "ENTRY_LIMIT", 1)
+    (tmp_path / "other").touch()
+    (problem,) = audit_files([str(tmp_path)], given_runtimes(["crun=1.28"])).problems
+    assert "more than the 1 entries" in problem
+
+
+def test_a_flood_is_counted_and_hides_no_other_rule(spec, tmp_path):
+    tmp_path.chmod(0o777)
+    hooks = {"prestart": [{"path": f"{tmp_path}/{number}"} for number in range(1_500)]}
+    hooks |= {f"stage{number}": [] for number in range(1_500)}
+    flood = tmp_path / "flood.json"
+    flood.write_text(json.dumps({"hooks": hooks}))
+    report = Report(
+        gpuwarden("audit", flood, spec, "--runtime=runc=1.1.5", "--format=jsonl").stdout
+    )
+    assert Counter(f["rule"] for f in report.findings) == {
+        "writable-hook-program": 1_000,
+        INHERITS: 1,
+    }
+    assert report.summary["losses"]["findings"] == 500
+    assert report.summary["losses"]["notes"] >= 500
+    assert report.summary["dropped"] == sum(report.summary["losses"].values())
 
 
 def test_a_pipe_with_hostile_text():

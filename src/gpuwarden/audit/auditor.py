@@ -4,16 +4,15 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpuwarden.audit import advisories, config, driver, hooks, installed, specs
+from gpuwarden.audit import advisories, config, driver, folders, hooks, installed, specs
 from gpuwarden.audit.installed import Installed
 from gpuwarden.audit.permissions import WRITABLE_PROGRAM, WRITABLE_SETTINGS, PathChecker
-from gpuwarden.audit.report import Report, listed
+from gpuwarden.audit.report import Report
 from gpuwarden.audit.syntax.reader import read_file
 from gpuwarden.audit.versions import parse_version
 from gpuwarden.host import nvidia, toolkit
 from gpuwarden.host.runtimes import find_runtimes
 from gpuwarden.host.toolkit import HOOKS_D_FOLDERS
-from gpuwarden.model.errors import UserError, reason
 from gpuwarden.model.text import as_text
 
 # Write-ups of CVE-2025-23266 put its stopgap here.
@@ -35,8 +34,13 @@ def this_host() -> Host:
 
 def audit_files(files: Sequence[str], given: list[Installed]) -> Report:
     auditor = _Auditor(Report("files"), given, () if given else find_runtimes())
-    for file in dict.fromkeys(files):
-        auditor.examine(file, allow_pipe=True)
+    for path in files:
+        if not os.path.isdir(path):
+            auditor.examine(path, allow_pipe=True)
+            continue
+        with auditor.report.trying(path):
+            for file in folders.files_in_named(path):
+                auditor.examine(file, allow_pipe=False)
     if not given and auditor.runtimes:
         auditor.report.note("The runtime is this host's. For another host, give --runtime.")
     auditor.report.note("Versions are compared with advisories only when no FILE is given.")
@@ -70,20 +74,13 @@ def audit_host(host: Host, given: list[Installed]) -> Report:
 
 def _settings_files(host: Host, paths: PathChecker, report: Report) -> list[str]:
     files = [path for path in host.toolkit.configs if _may_exist(path)]
-    folders = dict.fromkeys(host.toolkit.cdi_folders, (".json", ".yaml"))
-    for folder, suffixes in (folders | dict.fromkeys(host.hooks_d_folders, (".json",))).items():
+    wanted = dict.fromkeys(host.toolkit.cdi_folders, (".json", ".yaml"))
+    for folder, suffixes in (wanted | dict.fromkeys(host.hooks_d_folders, (".json",))).items():
         paths.check(WRITABLE_SETTINGS, folder)
-        try:
-            names = sorted(os.listdir(folder))
-        except FileNotFoundError:
-            continue
-        except OSError as error:
-            report.files.append(folder)
-            report.problems.append(as_text(f"Cannot read {folder}: {reason(error)}."))
-        else:
-            files += [os.path.join(folder, name) for name in names if name.endswith(suffixes)]
-    # /var/run/cdi and /run/cdi are one folder.
-    return list({os.path.realpath(file): file for file in files}.values())
+        if _may_exist(folder):
+            with report.trying(folder):
+                files += folders.files_in(folder, suffixes)
+    return files
 
 
 def _may_exist(path: str) -> bool:
@@ -105,26 +102,27 @@ class _Auditor:
     ) -> None:
         self.report = report
         self.paths = PathChecker(self.report)
+        self._examined: set[str] = set()
         self.runtimes = given or installed.ask_runtimes(runtime_paths, self.report)
         self.report.versions += map(_describe, self.runtimes)
 
     def examine(self, file: str, allow_pipe: bool) -> None:
+        # /var/run/cdi and /run/cdi are one folder, and a file may be named beside its folder.
+        if (identity := os.path.realpath(file)) in self._examined:
+            return
+        self._examined.add(identity)
         report = self.report
-        report.files.append(file)
-        try:
+        with report.trying(file):
             documents, is_toml = read_file(file, allow_pipe)
             if is_toml:
                 config.check_config(documents[0], file, self.paths, report)
-                return
-            found = [hook for root in documents for hook in specs.find_hooks(root, file, report)]
-        except UserError as error:
-            report.problems.append(str(error))
-        else:
-            hooks.check_environment(found, file, self.runtimes, report)
-            hooks.check_programs(found, file, self.paths, report)
+            else:
+                found = [h for root in documents for h in specs.find_hooks(root, file, report)]
+                hooks.check_environment(found, file, self.runtimes, report)
+                hooks.check_programs(found, file, self.paths)
+            report.files.append(file)
 
     def finish(self) -> Report:
-        if absent := self.paths.absent:
-            self.report.note(f"Not on this host, so who may write is unknown: {listed(absent)}.")
+        self.paths.note_unknown()
         self.report.findings.sort(key=lambda finding: -finding.severity.rank)
         return self.report

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from gpuwarden.audit.permissions import WRITABLE_PROGRAM, PathChecker
 from gpuwarden.audit.report import Check, Place, Report
-from gpuwarden.audit.syntax.nodes import boolean, elements, line_of, member, string
+from gpuwarden.audit.syntax.nodes import boolean, elements, file_path, line_of, member, string
 from gpuwarden.host.toolkit import CLI
 from gpuwarden.model.findings import Severity
 from gpuwarden.policy.document import Node
@@ -98,12 +98,12 @@ def check_config(root: Node, file: str, paths: PathChecker, report: Report) -> N
     programs = [member(root, table, "path") for table in _PROGRAM_TABLES]
     programs += elements(member(root, RUNTIME, "runtimes"), "runtimes")
     for program in filter(None, programs):
-        if (path := string(program, "a program's path")).startswith("/"):
+        if (path := file_path(program, "a program's path")).startswith("/"):
             paths.check(WRITABLE_PROGRAM, path, Place(file, line_of(program)))
 
 
 def _check_ldconfig(node: Node, place: Place, paths: PathChecker, report: Report) -> None:
-    path = string(node, "ldconfig")
+    path = file_path(node, "ldconfig")
     if path.startswith("@/"):
         paths.check(WRITABLE_PROGRAM, path[1:], place)
     elif path and not path.startswith("@"):

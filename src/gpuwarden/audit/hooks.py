@@ -74,13 +74,7 @@ def check_environment(
         report.note(f"{place}: {text} Not exposed under {listed(runtimes)}; runc before 1.3 is.")
 
 
-def check_programs(hooks: list[Hook], file: str, paths: PathChecker, report: Report) -> None:
+def check_programs(hooks: list[Hook], file: str, paths: PathChecker) -> None:
     for hook in hooks:
-        place = Place(file, hook.path_line)
-        if hook.stage == "startContainer":  # its path is inside the image
-            continue
-        # Docker's /proc/PID/exe names a process of another time, or of another machine.
-        if hook.path.startswith("/") and not hook.path.startswith("/proc/"):
-            paths.check(WRITABLE_PROGRAM, hook.path, place)
-        else:
-            report.note(f"{place}: who may write {hook.path} is unknown; it names no fixed file.")
+        if hook.stage != "startContainer":  # its path is inside the image
+            paths.check(WRITABLE_PROGRAM, hook.path, Place(file, hook.path_line))

@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+from msgspec.structs import replace
+
 from gpuwarden.audit.advisories import catalogue
 from gpuwarden.audit.report import Report
 from gpuwarden.model.findings import Coverage, Summary
@@ -31,8 +33,8 @@ def _summary(report: Report) -> Summary:
         events={},
         findings=len(report.findings),
         severities=dict(Counter(finding.severity for finding in report.findings)),
-        dropped=0,
-        losses={},
+        dropped=report.losses.total(),
+        losses=dict(report.losses),
         coverage=AuditCoverage(
             source="audit",
             scope=report.scope,
@@ -62,13 +64,15 @@ class _AuditText(Text):
 
     def report(self, report: Report) -> None:
         for finding in report.findings:
-            self.finding(finding)
+            # Without a time, two audits of an unchanged host are the same text.
+            self.finding(replace(finding, time=None))
         summary = _summary(report)
         levels = ", ".join(f"{count:,} {level}" for level, count in summary.severities.items())
         verdict = f"{counted(summary.findings, 'finding')} ({levels})" if levels else "No findings"
-        read = counted(len(report.files) - len(report.problems), "file")
+        read = counted(len(report.files), "file")
         failed = f", and {len(report.problems):,} could not be" if report.problems else ""
         self._line(self._styled(f"{verdict}; {read} audited{failed}.", BOLD))
+        self._counts("left out", summary.losses)
         for file in report.files if report.scope == "host" else ():
             self._row("file", as_text(file))
         for version in report.versions:

@@ -4,7 +4,7 @@ import errno
 import os
 import stat
 
-from gpuwarden.audit.report import Check, Place, Report
+from gpuwarden.audit.report import Check, Place, Report, listed
 from gpuwarden.model.errors import reason
 from gpuwarden.model.findings import Severity
 
@@ -71,18 +71,23 @@ class PathChecker:
     def __init__(self, report: Report) -> None:
         self._report = report
         self._seen: set[str] = set()
-        self.absent: list[str] = []
+        self._unknown: dict[str, list[str]] = {}
 
     def check(self, check: Check, path: str, place: Place | None = None) -> None:
         if path in self._seen:
             return
         self._seen.add(path)
+        # Docker's /proc/PID/exe names a process of another time, or of another machine.
+        if place and (not path.startswith("/") or path.startswith("/proc/")):
+            self._unknown.setdefault("no fixed file", []).append(path)
+            return
         try:
             found = weakness(path)
         except FileNotFoundError:
-            self.absent += [path] if check is WRITABLE_PROGRAM else []
+            if check is WRITABLE_PROGRAM:
+                self._unknown.setdefault("not on this host", []).append(path)
         except OSError as error:
-            self._report.note(f"Who may write {path} is unknown: {reason(error)}.")
+            self._unknown.setdefault(reason(error), []).append(path)
         else:
             if found:
                 self._report.add(
@@ -92,3 +97,7 @@ class PathChecker:
                     "Make it, and every folder above it, belong to root and writable by root alone "
                     "(chown root: PATH; chmod go-w PATH). Then check that it was not changed.",
                 )
+
+    def note_unknown(self) -> None:
+        for why, paths in self._unknown.items():
+            self._report.note(f"Who may write is unknown ({why}): {listed(paths)}.")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from gpuwarden.audit.report import Place, Report
-from gpuwarden.audit.syntax.nodes import elements, line_of, member, required, string
+from gpuwarden.audit.syntax.nodes import elements, file_path, line_of, member, required, string
 from gpuwarden.policy.document import Node, suggestion
 
 Kind = Literal["cdi", "oci", "hooks.d"]
@@ -87,7 +87,7 @@ def _stage(node: Node, stages: tuple[str, ...]) -> str:
 
 def _hook(kind: Kind, stage: str, entry: Node) -> Hook:
     path_node = required(entry, "path", "this hook")
-    path = string(path_node, "a hook's path")
+    path = file_path(path_node, "a hook's path")
     if not path.strip():
         raise path_node.error("this hook's path is empty.")
     env = member(entry, "env")

@@ -30,6 +30,6 @@ def audit(
     """Say whether this host is exposed, and what the fix is.
 
     With FILEs, audits only those: CDI specs, the toolkit's config.toml, OCI configs and hooks.d
-    files. The kind of each is detected.
+    files. The kind of each is detected. A folder stands for the JSON, YAML and TOML files in it.
     """
     raise typer.Exit(session.audit(files or [], runtime or [], format, output, fail_on))

@@ -31,9 +31,12 @@ def audit(
     given = given_runtimes(runtimes)
     if files:
         report = auditor.audit_files(list(map(str, files)), given)
+        if not report.files:  # "No findings" would mislead
+            raise UserError(_sentence(report.problems))
     else:
         report = auditor.audit_host(auditor.this_host(), given)
-    sink = _create(output, report.files) if output else Sink.standard(use_stderr=False)
+    inputs = [*report.files, *report.failures]
+    sink = _create(output, inputs) if output else Sink.standard(use_stderr=False)
     (write_jsonl if format == AuditFormat.JSONL else write_text)(report, sink)
     sink.flush()
     if report.problems:
@@ -53,7 +56,8 @@ def _create(output: Path, audited: list[str]) -> Sink:
 
 
 def _sentence(problems: list[str]) -> str:
-    *others, last = problems[:PROBLEMS_NAMED]
+    first, *rest = problems[:PROBLEMS_NAMED]
+    clauses = [first, *(problem.replace("Cannot read", "cannot read", 1) for problem in rest)]
     if (more := len(problems) - PROBLEMS_NAMED) > 0:
-        others, last = [*others, last], f"the report names {more:,} more."
-    return "; ".join([*(problem.rstrip(".?") for problem in others), last])
+        clauses.append(f"{more:,} more could not be audited.")
+    return "; ".join([*(clause.rstrip(".?") for clause in clauses[:-1]), clauses[-1]])

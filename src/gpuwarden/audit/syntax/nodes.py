@@ -2,6 +2,8 @@
 
 from gpuwarden.policy.document import Node
 
+PATH_MAX = 4096
+
 
 def line_of(node: Node) -> int:
     return int((node.key_place or node.place).rpartition(":")[2])
@@ -37,6 +39,12 @@ def string(node: Node, what: str) -> str:
     if not isinstance(node.value, str) or "\0" in node.value:
         raise node.error(f"{what} must be text.")
     return node.value
+
+
+def file_path(node: Node, what: str) -> str:
+    if len(path := string(node, what)) >= PATH_MAX:
+        raise node.error(f"{what} is longer than any that Linux accepts.")
+    return path
 
 
 def boolean(node: Node, what: str) -> bool:
