@@ -1,7 +1,10 @@
 """Expected versions are those of NVIDIA's bulletins and the runtimes' changelogs."""
 
+import gzip
+
 import pytest
 
+from gpuwarden.audit import backports
 from gpuwarden.audit.advisories import catalogue, check_version
 from gpuwarden.audit.installed import Installed
 from gpuwarden.audit.report import Report
@@ -66,8 +69,8 @@ def test_the_advice_names_a_release_with_every_fix(component, version, target):
 def test_a_driver_branch_that_a_bulletin_omits_is_unknown():
     report = judge("driver", "575.64.05")
     assert [finding.rule for finding in report.findings] == ["driver-branch-without-fixes"]
-    assert "unknown" in report.notes[0]
-    assert "5703, 5747, 5821" in report.notes[0]
+    assert "unknown" in report.findings[0].message
+    assert "5703, 5747, 5821" in report.findings[0].message
 
 
 def test_a_runtime_that_passes_no_environment_spares_an_old_toolkit_one_cve():
@@ -81,3 +84,30 @@ def test_fixes_are_listed_oldest_first_with_a_source():
     for advisory in catalogue().advisories:
         assert advisory.fixed == sorted(advisory.fixed, key=known_version)
         assert advisory.component in catalogue().sources
+
+
+CHANGELOG = gzip.compress(b"  * CVE-2024-21626: leaked fds\n  * CVE-2025-31133: masked paths\n")
+
+
+@pytest.mark.parametrize(
+    ("program", "changelog", "severity"),
+    [
+        pytest.param("abc", CHANGELOG, "info", id="as packaged"),
+        pytest.param("abd", CHANGELOG, "high", id="replaced by hand"),
+        pytest.param("abc", CHANGELOG[:30], "high", id="truncated changelog"),
+        pytest.param("abc", b"CVE-2024-21626", "high", id="not gzip"),
+    ],
+)
+def test_a_backport_lowers_only_what_it_names(tmp_path, monkeypatch, program, changelog, severity):
+    monkeypatch.setattr(backports, "PACKAGES", tmp_path)
+    monkeypatch.setattr(backports, "DOCUMENTS", tmp_path)
+    # The digest of "abc" is from RFC 1321.
+    (tmp_path / "runc:amd64.md5sums").write_text("900150983cd24fb0d6963f7d28e17f72  usr/sbin/runc")
+    (tmp_path / "runc").mkdir()
+    (tmp_path / "runc/changelog.Debian.gz").write_bytes(changelog)
+    (tmp_path / "program").write_text(program)
+    report = Report("host")
+    check_version(Installed("runc", known_version("1.1.5"), f"{tmp_path}/program"), True, report)
+    severities = {finding.references[0]: finding.severity for finding in report.findings}
+    assert severities["CVE-2024-21626"] == severity
+    assert severities["CVE-2025-31133"] == "high"  # two more CVEs of that advisory are not named

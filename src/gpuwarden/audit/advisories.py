@@ -7,6 +7,7 @@ from typing import Literal
 
 import msgspec
 
+from gpuwarden.audit.backports import cves_in_changelog
 from gpuwarden.audit.installed import Installed
 from gpuwarden.audit.report import Check, Place, Report, listed
 from gpuwarden.audit.versions import Version, known_version
@@ -29,6 +30,11 @@ class Advisory(msgspec.Struct, forbid_unknown_fields=True):
     scope: str = ""
     advice: str = ""
     needs_inherited_env: bool = False
+
+    def check(self) -> Check:
+        source = catalogue().sources[self.component]
+        references = [*self.cves, f"NVIDIA bulletin {self.bulletin}" if self.bulletin else source]
+        return Check(f"vulnerable-{self.component}", self.severity, self.title, references)
 
     def branch(self, version: Version) -> tuple[int, ...]:
         return version.numbers[: 1 if self.component == "driver" else 2]
@@ -61,6 +67,8 @@ def check_version(installed: Installed, inherits_env: bool | None, report: Repor
     if not (version := installed.version):
         return
     place = Place(installed.path) if installed.path else None
+    upgrade = _upgrade(installed.component, version)
+    backported = cves_in_changelog(installed.component, installed.path) if installed.path else set()
     unlisted = []
     for advisory in catalogue().about(installed.component):
         if not (fix := advisory.fix_for(version)):
@@ -71,21 +79,21 @@ def check_version(installed: Installed, inherits_env: bool | None, report: Repor
             unlisted.append(advisory.bulletin)
         elif advisory.needs_inherited_env and inherits_env is False:
             report.note(f"{installed} has {cves}, but only runc before 1.3 exposes it.")
+        elif backported.issuperset(advisory.cves):
+            # A changelog can also name a CVE to say that a fix was withdrawn.
+            text = f"{installed} is older than {fix}, but its package's changelog names {cves}."
+            advice = "The fix is probably backported. Read that changelog entry to confirm it."
+            report.add(advisory.check()._replace(severity=Severity.INFO), place, text, advice)
         else:
-            source = f"NVIDIA bulletin {advisory.bulletin}" if advisory.bulletin else None
-            references = [*advisory.cves, source or catalogue().sources[advisory.component]]
-            rule = f"vulnerable-{advisory.component}"
             text = f"{installed} is affected by {cves}, fixed in {fix}. {advisory.scope}"
-            advice = filter(None, (_upgrade(installed.component, version), advisory.advice))
-            check = Check(rule, advisory.severity, advisory.title, references)
-            report.add(check, place, text.strip(), " ".join([*advice, BACKPORTS]))
+            advice = " ".join(filter(None, (upgrade, advisory.advice, BACKPORTS)))
+            report.add(advisory.check(), place, text.strip(), advice)
     if unlisted:
         text = (
             f"Whether {installed} is affected is unknown for these NVIDIA bulletins, which do not "
             f"list its branch: {listed(unlisted)}."
         )
-        report.note(text)
-        report.add(UNLISTED_BRANCH, place, text, f"{_upgrade('driver', version)} {BACKPORTS}")
+        report.add(UNLISTED_BRANCH, place, text, f"{upgrade} {BACKPORTS}")
 
 
 def _upgrade(component: str, version: Version) -> str:
