@@ -188,6 +188,8 @@ def test_content_outranks_the_name(audit):
         ('\ndisable-require = "true"', 2, "true or false"),
         ("version = 2\n[plugins]", 1, "no setting of the NVIDIA"),
         ("apiVersion: v1\nkind: Pod", 1, "not a CDI spec"),
+        ('a: 1\nb: "\\U00110000"', 2, "out of range"),
+        ('a: 1\nb: "\\UFFFFFFFF"', 2, "out of range"),
         ("", 1, "empty"),
         ("a\n\0", 2, "not text"),
         pytest.param(BARE_OCI.replace("absent", "a" * 5_000), 4, "longer", id="long path"),
@@ -201,6 +203,11 @@ def test_an_invalid_file_names_its_line(audit, content, line, phrase):
     (problem,) = audit(content).problems
     assert f"/sample:{line}: " in problem
     assert phrase in problem
+
+
+def test_the_name_picks_the_error_only_when_the_first_line_is_broken(audit):
+    assert ":1: this is not valid JSON" in audit("```\n" + BARE_OCI, name="a.json").problems[0]
+    assert ":10: this is not valid YAML" in audit(BARE_CDI + "\t-", name="a.json").problems[0]
 
 
 def test_size_is_bounded(audit):
@@ -325,6 +332,16 @@ def test_a_pipe_with_hostile_text():
 @pytest.mark.parametrize("runtime", ["runc", "runc=new", "youki=0.5.0"])
 def test_a_bad_runtime_is_refused(spec, runtime):
     assert_refused(gpuwarden("audit", spec, "--runtime", runtime), "runc=1.1.5", f"'{runtime}'")
+
+
+def test_an_empty_name_is_not_the_current_folder(spec):
+    assert_refused(gpuwarden("audit", "", cwd=spec.parent), "empty name")
+
+
+def test_an_anchor_may_be_used_again_without_a_warning(spec):
+    spec.write_text(BARE_CDI.replace("kind: ", "kind: &a ").replace("name: ", "name: &a "))
+    process = gpuwarden("audit", spec, "--runtime=runc=1.1.5", "--fail-on=high")
+    assert (process.returncode, process.stderr) == (3, "")
 
 
 def test_the_output_may_not_be_an_input(spec):

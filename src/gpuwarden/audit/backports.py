@@ -12,6 +12,7 @@ from gpuwarden.host.files import open_regular
 PACKAGES = Path("/var/lib/dpkg/info")
 DOCUMENTS = Path("/usr/share/doc")
 TEXT_LIMIT = 1 << 20  # the newest entries of a changelog come first
+PROGRAM_LIMIT = 64 << 20
 _CVE = re.compile(r"CVE-[0-9]{4}-[0-9]{4,}")
 
 
@@ -29,6 +30,6 @@ def cves_in_changelog(component: str, program: str) -> set[str]:
 def _is_as_packaged(program: str, sums: Path) -> bool:
     """By content, since a runtime is often replaced by hand under its package's feet."""
     with open_regular(program) as file:
-        digest = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
+        digest = hashlib.md5(file.read(PROGRAM_LIMIT), usedforsecurity=False).hexdigest()
     with open_regular(str(sums)) as file:
         return f"\n{digest} ".encode() in b"\n" + file.read(TEXT_LIMIT)

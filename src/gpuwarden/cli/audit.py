@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,7 +9,7 @@ from gpuwarden.session.audit import AuditFormat
 
 def audit(
     files: Annotated[
-        list[Path] | None, typer.Argument(metavar="[FILE]...", readable=False, show_default=False)
+        list[str] | None, typer.Argument(metavar="[FILE]...", show_default=False)
     ] = None,
     runtime: Annotated[
         list[str] | None,

@@ -22,15 +22,17 @@ class AuditFormat(StrEnum):
 
 
 def audit(
-    files: list[Path],
+    files: list[str],
     runtimes: list[str],
     format: AuditFormat,
     output: Path | None,
     fail_on: Severity | None,
 ) -> int:
     given = given_runtimes(runtimes)
+    if "" in files:
+        raise UserError("One FILE is an empty name; is a shell variable unset?")
     if files:
-        report = auditor.audit_files(list(map(str, files)), given)
+        report = auditor.audit_files(files, given)
         if not report.files:  # "No findings" would mislead
             raise UserError(_sentence(report.problems))
     else:

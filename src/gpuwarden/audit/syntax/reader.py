@@ -2,6 +2,7 @@
 
 import codecs
 import re
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from gpuwarden.policy.document import SIZE_LIMIT, Node, parse_documents
 
 _JSON_START = re.compile(FILLER + r"(?:\{|\[" + FILLER + r"[{\]])")
 _TOML_START = re.compile(FILLER + r"""(?:\[|[-\w."' \t]++=)""")
+_YAML_START = re.compile(FILLER + r"(?:-|\w++:)")
+_BEYOND_UNICODE = re.compile(r"\\U(?!000|0010)[0-9a-fA-F]{8}")
 _NOT_TEXT = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
 
 
@@ -40,8 +43,9 @@ def _decode(data: bytes, name: str) -> str:
     text = data.decode("utf-16" if is_utf16 else "utf-8-sig", "replace")
     text = re.sub(r"\r\n?", "\n", text)
     if match := _NOT_TEXT.search(text):
-        line = text.count("\n", 0, match.start()) + 1
-        raise UserError(f"{name}:{line}: this is not text (it holds U+{ord(match[0]):04X}).")
+        raise UserError(
+            f"{name}:{_line(match)}: this is not text (it holds U+{ord(match[0]):04X})."
+        )
     return text
 
 
@@ -55,14 +59,31 @@ def _parse(text: str, name: str) -> Parsed:
     elif _TOML_START.match(text):
         return Parsed([parse_toml(text, name)], is_toml=True)
     try:
-        documents = parse_documents(text.encode(), Path(name))
+        documents = _parse_yaml(text, name)
     except UserError:
+        # Only from here on does the name help: with a broken first line, or nothing but comments.
+        if name.endswith(".json") and not _YAML_START.match(text):
+            return Parsed([parse_json(text, name)])
         if not name.endswith(".toml"):
             raise
         documents = []
-    # Only here does the name help: with a broken first line, or nothing but comments.
     if name.endswith(".toml") and not any(isinstance(d.value, dict) for d in documents):
         return Parsed([parse_toml(text, name)], is_toml=True)
     if not documents:
         raise UserError(f"{name}:1: the file is empty, or holds only comments.")
     return Parsed(documents)
+
+
+def _parse_yaml(text: str, name: str) -> list[Node]:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # such as for an anchor that is used again
+            return parse_documents(text.encode(), Path(name))
+    except (ValueError, OverflowError) as error:  # ruamel hands any \U escape to chr()
+        line = _line(match) if (match := _BEYOND_UNICODE.search(text)) else 1
+        raise UserError(
+            f"{name}:{line}: this is not valid YAML (a value is out of range)."
+        ) from error
+
+
+def _line(match: re.Match[str]) -> int:
+    return match.string.count("\n", 0, match.start()) + 1
