@@ -8,9 +8,7 @@ from gpuwarden.session.audit import AuditFormat
 
 
 def audit(
-    files: Annotated[
-        list[str] | None, typer.Argument(metavar="[FILE]...", show_default=False)
-    ] = None,
+    files: Annotated[list[str] | None, typer.Argument(metavar="FILE", show_default=False)] = None,
     runtime: Annotated[
         list[str] | None,
         typer.Option(
