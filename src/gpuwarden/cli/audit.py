@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,9 +8,7 @@ from gpuwarden.session.audit import AuditFormat
 
 
 def audit(
-    files: Annotated[
-        list[Path] | None, typer.Argument(metavar="[FILE]...", readable=False, show_default=False)
-    ] = None,
+    files: Annotated[list[str] | None, typer.Argument(metavar="FILE", show_default=False)] = None,
     runtime: Annotated[
         list[str] | None,
         typer.Option(
@@ -30,6 +27,6 @@ def audit(
     """Say whether this host is exposed, and what the fix is.
 
     With FILEs, audits only those: CDI specs, the toolkit's config.toml, OCI configs and hooks.d
-    files. The kind of each is detected.
+    files. The kind of each is detected. A folder stands for the JSON, YAML and TOML files in it.
     """
     raise typer.Exit(session.audit(files or [], runtime or [], format, output, fail_on))

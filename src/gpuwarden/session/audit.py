@@ -22,18 +22,23 @@ class AuditFormat(StrEnum):
 
 
 def audit(
-    files: list[Path],
+    files: list[str],
     runtimes: list[str],
     format: AuditFormat,
     output: Path | None,
     fail_on: Severity | None,
 ) -> int:
     given = given_runtimes(runtimes)
+    if "" in files:
+        raise UserError("One FILE is an empty name; is a shell variable unset?")
     if files:
-        report = auditor.audit_files(list(map(str, files)), given)
+        report = auditor.audit_files(files, given)
+        if not report.files:  # "No findings" would mislead
+            raise UserError(_sentence(report.problems))
     else:
         report = auditor.audit_host(auditor.this_host(), given)
-    sink = _create(output, report.files) if output else Sink.standard(use_stderr=False)
+    inputs = [*report.files, *report.failures]
+    sink = _create(output, inputs) if output else Sink.standard(use_stderr=False)
     (write_jsonl if format == AuditFormat.JSONL else write_text)(report, sink)
     sink.flush()
     if report.problems:
@@ -47,11 +52,14 @@ def _create(output: Path, audited: list[str]) -> Sink:
         with contextlib.suppress(OSError):
             if os.path.samefile(file, output) and output.is_file():
                 raise UserError(f"{output} is being audited, and writing it would destroy it.")
-    return Sink.create(output)
+    sink = Sink.create(output)
+    sink.empty()
+    return sink
 
 
 def _sentence(problems: list[str]) -> str:
-    *others, last = problems[:PROBLEMS_NAMED]
+    first, *rest = problems[:PROBLEMS_NAMED]
+    clauses = [first, *(problem.replace("Cannot read", "cannot read", 1) for problem in rest)]
     if (more := len(problems) - PROBLEMS_NAMED) > 0:
-        others, last = [*others, last], f"the report names {more:,} more."
-    return "; ".join([*(problem.rstrip(".?") for problem in others), last])
+        clauses.append(f"{more:,} more could not be audited.")
+    return "; ".join([*(clause.rstrip(".?") for clause in clauses[:-1]), clauses[-1]])
