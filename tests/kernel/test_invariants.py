@@ -83,7 +83,8 @@ def seen(request, tmp_path_factory):
         return container
 
     for name, (text, *_) in SCENARIOS.items():
-        add(name, text)
+        # What a createContainer hook leaves ends with the container's PID namespace.
+        add(name, text, "prestart" if name == "survivor" else "createContainer")
     add("prestart", "join bind {R}/out {R}/mnt", "prestart")
     add("poststop", "create {R}/inside create {host}/outside", "poststop")
     add("host-mount", "mount tmpfs {R}/mnt unmount {R}/mnt", "prestart")

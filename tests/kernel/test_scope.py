@@ -54,7 +54,7 @@ def test_watch_sees_one_subtree_and_knows_a_container_by_its_cgroup():
             subprocess.run(inside(forged, sending(2)), check=True)
             subprocess.run(inside(cgroup / "beside", sending(3)), check=True)
     assert offsets(report) == [1, 2]
-    plain, contained = report.findings
+    plain, contained = (f for f in report.findings if f["rule"] == "debugger-writes-gpu-memory")
     assert (plain["container"], contained["container"]["id"]) == (None, CONTAINER_ID)
 
 

@@ -108,10 +108,13 @@ def test_a_value_is_never_expanded_again(tmp_path):
             "expands",
         ),
         ("id: [", "not valid YAML"),
+        (IOCTL_RULE + r'title: "\UFFFFFFFF"', ":6: .*out of range"),
+        (IOCTL_RULE + "escalate: {to: high}", ":6: .*when"),
+        (IOCTL_RULE + "escalate: {to: high, when: {nme: x}}", ":6: .*no field 'nme'"),
         ("\0", "not YAML text"),
         ("# nothing", "holds no rule"),
     ],
-    ids=range(27),
+    ids=range(30),
 )
 def test_mistakes_are_named(tmp_path, text, complaint):
     with pytest.raises(UserError, match=complaint) as error:

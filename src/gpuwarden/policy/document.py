@@ -1,6 +1,8 @@
 """Reads YAML into plain values that remember where they stood, for errors with a line."""
 
 import difflib
+import re
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +19,7 @@ DEPTH_LIMIT = 32
 VALUE_LIMIT = 100_000  # after aliases are expanded
 _CONVERTED_TAGS = tuple(f"tag:yaml.org,2002:{name}" for name in ("int", "bool", "null"))
 _TEXT_TAGS = tuple(f"tag:yaml.org,2002:{name}" for name in ("str", "float", "timestamp", "value"))
+_BEYOND_UNICODE = re.compile(rb"\\U(?!000|0010)[0-9a-fA-F]{8}")
 _MERGE_TAG = "tag:yaml.org,2002:merge"
 
 
@@ -86,7 +89,8 @@ def read_documents(path: Path) -> list[Node]:
 def parse_documents(data: bytes, path: Path) -> list[Node]:
     yaml = YAML(typ="safe", pure=True)
     try:
-        roots = list(yaml.compose_all(data))
+        with warnings.catch_warnings(action="ignore"):  # such as for an anchor that is used again
+            roots = list(yaml.compose_all(data))
         converter = _Converter(path, yaml)
         documents = [converter.convert(root, 0) for root in roots]
     except MarkedYAMLError as error:
@@ -94,6 +98,12 @@ def parse_documents(data: bytes, path: Path) -> list[Node]:
         raise UserError(f"{path}{line}: this is not valid YAML ({error.problem}).") from error
     except (YAMLError, AssertionError) as error:  # ruamel asserts on an unknown %YAML version
         raise UserError(f"{path} is not YAML text in UTF-8 or UTF-16.") from error
+    except (ValueError, OverflowError) as error:  # ruamel hands any \U escape to chr()
+        escape = _BEYOND_UNICODE.search(data)
+        number = data.count(b"\n", 0, escape.start() if escape else 0) + 1
+        raise UserError(
+            f"{path}:{number}: this is not valid YAML (a value is out of range)."
+        ) from error
     except RecursionError as error:
         raise UserError(f"{path} is nested more than {DEPTH_LIMIT} levels deep.") from error
     return [document for document in documents if document.value is not None]

@@ -10,7 +10,7 @@ from gpuwarden.host import paths
 from gpuwarden.host.deadline import Deadline
 from gpuwarden.model.records import FileObject
 from gpuwarden.model.text import as_text
-from gpuwarden.sensor.layouts import ObjectFlag, Origin, Slot, TextFlag
+from gpuwarden.sensor.layouts import ObjectFlag, Operation, Origin, Slot, TextFlag
 from gpuwarden.sensor.text_samples import KernelObject, TextSample
 
 UNRESOLVED = FileObject("", "unknown", inferred=True)
@@ -53,7 +53,9 @@ class Resolver:
         found, base = (self._sample.objects.get(slot) for slot in (Slot.SOURCE, Slot.SOURCE_BASE))
         if found is None:
             return self.named(Slot.SOURCE_BASE)
-        if base and (base.device, base.inode) == (found.device, found.inode) and not base.name:
+        if self._sample.operation == Operation.MOVE_MOUNT:
+            base = None  # that descriptor has moved with the mount, and now shows the target
+        elif base and (base.device, base.inode) == (found.device, found.inode) and not base.name:
             if base.origin != Origin.ANONYMOUS:
                 return Resolved(self.exact(base))
             base = None
@@ -62,7 +64,7 @@ class Resolver:
             return Resolved(replace(file, path=as_text(on_host or found.path)))
         if on_host is None and found.path == b"/" and not (base and base.name):
             return Resolved(new_filesystem(found))
-        named = self.named(Slot.SOURCE_BASE)
+        named = self.named(Slot.SOURCE_BASE) if base else Resolved(UNRESOLVED)
         place = self._by_path(on_host) if on_host else named.file
         file = replace(
             file,

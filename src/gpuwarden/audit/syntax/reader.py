@@ -2,7 +2,6 @@
 
 import codecs
 import re
-import warnings
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +15,6 @@ from gpuwarden.policy.document import SIZE_LIMIT, Node, parse_documents
 _JSON_START = re.compile(FILLER + r"(?:\{|\[" + FILLER + r"[{\]])")
 _TOML_START = re.compile(FILLER + r"""(?:\[|[-\w."' \t]++=)""")
 _YAML_START = re.compile(FILLER + r"(?:-|\w++:)")
-_BEYOND_UNICODE = re.compile(r"\\U(?!000|0010)[0-9a-fA-F]{8}")
 _NOT_TEXT = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
 
 
@@ -59,7 +57,7 @@ def _parse(text: str, name: str) -> Parsed:
     elif _TOML_START.match(text):
         return Parsed([parse_toml(text, name)], is_toml=True)
     try:
-        documents = _parse_yaml(text, name)
+        documents = parse_documents(text.encode(), Path(name))
     except UserError:
         # Only from here on does the name help: with a broken first line, or nothing but comments.
         if name.endswith(".json") and not _YAML_START.match(text):
@@ -72,17 +70,6 @@ def _parse(text: str, name: str) -> Parsed:
     if not documents:
         raise UserError(f"{name}:1: the file is empty, or holds only comments.")
     return Parsed(documents)
-
-
-def _parse_yaml(text: str, name: str) -> list[Node]:
-    try:
-        with warnings.catch_warnings(action="ignore"):  # such as for an anchor that is used again
-            return parse_documents(text.encode(), Path(name))
-    except (ValueError, OverflowError) as error:  # ruamel hands any \U escape to chr()
-        line = _line(match) if (match := _BEYOND_UNICODE.search(text)) else 1
-        raise UserError(
-            f"{name}:{line}: this is not valid YAML (a value is out of range)."
-        ) from error
 
 
 def _line(match: re.Match[str]) -> int:
