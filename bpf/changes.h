@@ -122,16 +122,15 @@ GLOBAL int may_name_guarded(u64 address, int directory)
 }
 
 // A name follows its base in the record.
-GLOBAL int append_name(struct text_record *record, u32 slot, u64 name, int directory, struct directory *rootfs)
+INLINE void append_name(struct text_record *record, u32 slot, u64 name, int directory, struct directory *rootfs)
 {
 	struct lookup lookup = { name };
 
 	find_base(&lookup, directory);
 	if (!lookup.base)
-		return 0;
+		return;
 	append_path(record, slot, (void *)lookup.base, rootfs);
 	append_string(record, TEXT_NAME, lookup.name, USER_MEMORY);
-	return 0;
 }
 
 GLOBAL int submit_change(struct text_record *record, struct call_details *call, struct directory *rootfs)

@@ -17,6 +17,7 @@ typedef _Bool bool;
 #define INLINE static inline __attribute__((always_inline))
 // The verifier checks a global function once, however often it is called. Long loops are built
 // from these, since bpf_loop needs Linux 5.17. Their pointer arguments need a check for NULL.
+// Older kernels allow 8 nested calls, and the walk of a changed file's path takes them all.
 #define GLOBAL __attribute__((noinline))
 #define NO_UNROLL _Pragma("clang loop unroll(disable)")
 #define offsetof __builtin_offsetof

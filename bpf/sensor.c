@@ -10,8 +10,11 @@ char LICENSE[] SEC("license") = "GPL";
 // These come first, so that a kernel which refuses them does so quickly. They are fentry programs
 // because LSM programs attach without error, and never run, unless the kernel was booted for them.
 #define SECURITY_HOOK(name, directory, target, source_directory, source)                             \
-	SEC("fentry/security_path_" #name) int on_##name(u64 *arguments)                             \
+	SEC("fentry/security_path_" #name) int on_##name(u64 *context)                               \
 	{                                                                                            \
+		u64 arguments[4]; /* copied, to be plain numbers for the verifier */                 \
+                                                                                                     \
+		bpf_probe_read_kernel(arguments, sizeof(arguments), context);                        \
 		return change_checked((void *)directory, target, (void *)source_directory, source); \
 	}
 #define ENTRY_HOOK(name) SECURITY_HOOK(name, arguments[0], arguments[1], 0, 0)

@@ -19,10 +19,10 @@ INLINE struct text_record *start_text(struct scratch *scratch, enum record_kind 
 
 INLINE u64 text_size(struct text_record *record)
 {
-	u64 length = record->length;
+	u64 size = offsetof(struct text_record, text) + record->length;
 
-	OPAQUE(length);
-	return offsetof(struct text_record, text) + (length < sizeof(record->text) ? length : 0);
+	OPAQUE(size);
+	return size <= sizeof(*record) ? size : offsetof(struct text_record, text);
 }
 
 // Apart from the rest, so that Python reads a bundle before a brief container's is removed.
@@ -43,16 +43,15 @@ INLINE u64 whole_length(struct text_record *record)
 	return record->sent_ahead + record->length;
 }
 
-GLOBAL int make_room(struct text_record *record)
+INLINE void make_room(struct text_record *record)
 {
-	if (!record || record->length < TEXT_CAPACITY || whole_length(record) >= TEXT_LIMIT)
-		return 0;
+	if (record->length < TEXT_CAPACITY || whole_length(record) >= TEXT_LIMIT)
+		return;
 	record->flags |= FLAG_PART;
 	submit_text(record, UNHURRIED);
 	record->flags &= ~FLAG_PART;
 	record->sent_ahead += record->length;
 	record->length = 0;
-	return 0;
 }
 
 enum memory { KERNEL_MEMORY, USER_MEMORY };

@@ -26,7 +26,7 @@ def test_a_built_in_rule_is_complete(path):
     assert all(rule[key] for key in ("title", "description", "advice"))
     assert all(rule["examples"][group] for group in ("match", "benign"))
     known = {control.name for control in abi_for("580.126.20").table.controls.values()}
-    assert set(rule["match"].get("control", ())) <= known
+    assert set(rule.get("match", {}).get("control", ())) <= known
 
 
 def test_version_1_rules_work():
@@ -96,7 +96,7 @@ def test_a_value_is_never_expanded_again(tmp_path):
         (IOCTL_RULE.replace("low", "severe"), ":3: .*use one of info, low"),
         (IOCTL_RULE.replace("version: 1", "version: 2"), "'version: 1' only"),
         (IOCTL_RULE.replace("severity: low\n", ""), "lacks the key 'severity'"),
-        (HEAD.format("driver.ioctl, hook.exec") + "match: {name: x}", "hook.exec events have no"),
+        (HEAD.format("driver.ioctl, hook.exec") + "match: {class: x}", "hook.exec events have no"),
         (IOCTL_RULE + "title: !!python/name:os.getcwd ''", "tag .* is not supported"),
         (IOCTL_RULE + "match: &a {not: *a}", "nested more than"),
         ("[" * 5000, "nested more than|not valid YAML"),
