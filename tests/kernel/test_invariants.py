@@ -1,4 +1,4 @@
-"""A harmless breach of each invariant under real runc, at every depth that the kernel allows.
+"""A harmless breach of each invariant under real runtimes, at every depth that the kernel allows.
 
 The "host" is a folder of the test's own, outside every container's rootfs.
 """
@@ -55,8 +55,13 @@ SCENARIOS = {
 }
 
 
-@pytest.fixture(scope="module", params=["deepest", "tracepoints"][: 1 + IN_GUEST])
+# A guest has security hooks to go without, and the pure cgroup v2 that crun asks for.
+SETUPS = ["runc-deepest", "crun-tracepoints"][: 1 + IN_GUEST]
+
+
+@pytest.fixture(scope="module", params=SETUPS)
 def seen(request, tmp_path_factory):
+    runtime, attach = request.param.split("-")
     folder = tmp_path_factory.mktemp("invariants")
     host, hook = folder / "host", toolkit.install(folder / "nvidia-hook")
     (host / ".ssh").mkdir(parents=True)
@@ -96,8 +101,11 @@ def seen(request, tmp_path_factory):
     lone = toolkit.install(folder / "bin/nvidia-container-cli")
     rootfs = made["create"].rootfs
     spec, installer = folder / "settings/nvidia.yaml", toolkit.install(folder / "x/nvidia-ctk")
+    survivor = made["survivor"]  # in the foreground, crun would wait for what the hook leaves
     commands = [
-        *(container.command() for container in made.values()),
+        *(each.command(runtime=runtime) for each in made.values() if each is not survivor),
+        survivor.command("run", "--detach", runtime=runtime),
+        [*survivor.runtime(runtime), "delete", "--force", survivor.id],
         [lone, "create", rootfs / "inside", "create", rootfs / "out/lone", "configure", rootfs],
         [lone, "create", host / "queried"],
         [other, "create", config, "chmod", configured, "create", host / "config.toml"],
@@ -112,14 +120,14 @@ def seen(request, tmp_path_factory):
     try:
         report = cli.run(
             ["unshare", "--mount", *one_after_another(*commands)],
-            *("--attach", request.param, "--record", capture),
+            *("--attach", attach, "--record", capture),
             env=os.environ | environment,
         )
     finally:
         os.close(os.open(host / "release", os.O_RDWR))
     is_exact = report.summary["coverage"]["attach"]["hooks"] == "security_hooks"
     if IN_GUEST and os.uname().machine == "x86_64":
-        assert is_exact == (request.param == "deepest")
+        assert is_exact == (attach == "deepest")
     return SimpleNamespace(
         made=made, report=report, host=host, folder=folder, capture=capture, is_exact=is_exact
     )

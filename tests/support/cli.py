@@ -74,11 +74,12 @@ def run(workload, *arguments, status=0, **options):
 
 
 @contextlib.contextmanager
-def watching(*arguments):
+def watching(*arguments, prefix=()):
     """Yields a report that is filled in at the end. `report.so_far()` reads it before that."""
     with tempfile.NamedTemporaryFile("r") as output:
         words = ["watch", "--format", "jsonl", "--events", "--output", output.name, *arguments]
-        with subprocess.Popen([*GPUWARDEN, *map(str, words)], stderr=subprocess.PIPE) as process:
+        command = [*prefix, *GPUWARDEN, *map(str, words)]
+        with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
             report = Report(process=process)
             report.so_far = lambda: Report(Path(output.name).read_text().rpartition("\n")[0])
             try:

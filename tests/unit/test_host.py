@@ -10,9 +10,9 @@ import threading
 
 import pytest
 
-from gpuwarden.host import bundles, deadline, files, gpu_images, libcuda
+from gpuwarden.host import bundles, deadline, files, gpu_images, libcuda, paths, runtimes
 from gpuwarden.host.runtimes import parse_invocation
-from gpuwarden.model.cgroups import container_id_in
+from gpuwarden.model.cgroups import container_id_in, pod_uid_in
 from tests.support import gpu_images as samples
 from tests.support.needs import program
 from tests.support.programs import compiled
@@ -56,6 +56,51 @@ def test_runc_command_lines(line, expected):
 )
 def test_container_ids_in_cgroups(cgroup, expected):
     assert container_id_in(cgroup) == expected
+
+
+UID = "0f1e2d3c-4b5a-6978-8796-a5b4c3d2e1f0"
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "expected"),
+    [
+        (f"/kubepods/burstable/pod{UID}/{ID}", UID),
+        (f"/kubepods-besteffort-pod{UID.replace('-', '_')}.slice/crio-{ID}.scope", UID),
+        (f"kubepods-pod{UID.replace('-', '_')}.slice:cri-containerd:{ID}", UID),
+        (f"/docker/{ID}/pod{UID}/x", None),  # a workload's own naming
+        (f"/system.slice/docker-{ID}.scope", None),
+    ],
+)
+def test_pods_in_cgroups(cgroup, expected):
+    assert pod_uid_in(cgroup, ID) == expected
+
+
+@pytest.mark.parametrize("name", ["a/up/x", "absolute/x", "a/../relative/../x", "chain", "../x"])
+def test_a_name_is_followed_as_realpath_does(tmp_path, name):
+    (tmp_path / "a/b").mkdir(parents=True)
+    links = {"a/up": "..", "absolute": tmp_path / "a", "relative": "a/b", "chain": "absolute/up"}
+    for link, target in links.items():
+        (tmp_path / link).symlink_to(target)
+    read = paths.link_reader(os.getpid(), 0)
+    followed = paths.follow(b"/", bytes(tmp_path), name.encode(), False, read)
+    assert (followed.path.decode(), followed.is_certain) == (
+        os.path.realpath(tmp_path / name),
+        True,
+    )
+
+
+def test_a_loop_of_links_ends_uncertain():
+    assert not paths.follow(b"/", b"/", b"loop", False, lambda _: b"loop").is_certain
+
+
+@pytest.mark.parametrize("distribution", ["k3s", "rke2"])
+def test_the_runtimes_that_rancher_unpacks_are_found(tmp_path, monkeypatch, distribution):
+    runc = tmp_path / f"var/lib/rancher/{distribution}/data/0123abcd/bin/runc"
+    runc.parent.mkdir(parents=True)
+    runc.touch()
+    moved = [f"{tmp_path}{pattern}" for pattern in runtimes.FOLDER_PATTERNS]
+    monkeypatch.setattr(runtimes, "FOLDER_PATTERNS", moved)
+    assert str(runc) in runtimes.find_runtimes()
 
 
 def test_a_bundles_labels_are_bounded_and_its_hooks_ordered():

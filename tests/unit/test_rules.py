@@ -69,6 +69,14 @@ def test_a_list_passes_if_one_item_does(tmp_path):
     assert not rule.matches(HookExecuted(arguments=["cli"]))
 
 
+@pytest.mark.parametrize(
+    ("path", "expected"), [("/a/b/libx.so.1", True), ("/libx.so", False), ("/a/LIBX.so", False)]
+)
+def test_a_glob_spans_folders_and_minds_case(tmp_path, path, expected):
+    rule = load(tmp_path, HEAD.format("hook.exec") + 'match: {path: {glob: "/a/*lib?.so*"}}')
+    assert rule.matches(HookExecuted(path=path)) is expected
+
+
 def test_a_value_is_never_expanded_again(tmp_path):
     rule = load(tmp_path, HEAD.format("hook.exec").replace("hello", '"ran {path}"'))
     assert rule.message(HookExecuted(path="{process.pid}")) == "ran {process.pid}"
