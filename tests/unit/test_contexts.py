@@ -1,21 +1,21 @@
 import pytest
 
-from gpuwarden.driver.contexts import OBJECTS_PER_PROCESS
-from gpuwarden.model.records import ProcessExit
+from gpuwarden.model.records import DriverClose, DriverOpen, ProcessExit
 from tests.support import ioctls
 from tests.support.analysis import Analysed, ioctl
 from tests.support.ioctls import CLIENT, DEVICE
 
 GROUP, CHANNEL, OTHER_CHANNEL = 10, 11, 12
+FILE = 7
 
 
-def alloc(parent, handle, class_id, pid=1, status=0):
+def alloc(parent, handle, class_id, status=0):
     argument = ioctls.alloc_argument(parent, handle, class_id, status=status)
-    return ioctl(ioctls.ALLOC, argument, pid=pid)
+    return ioctl(ioctls.ALLOC, argument, file=FILE)
 
 
-def free(handle, pid=1):
-    return ioctl(ioctls.FREE, ioctls.free_argument(handle), pid=pid)
+def free(handle, pid=1, status=0):
+    return ioctl(ioctls.FREE, ioctls.free_argument(handle, status=status), pid=pid)
 
 
 CHANNELS = [
@@ -36,8 +36,9 @@ def test_freeing_the_group_or_an_ancestor_ends_the_context_once(handle):
     assert story([*CONTEXT, free(handle), free(CLIENT), ProcessExit(0, 1)]) == ["created", "freed"]
 
 
-def test_a_channel_or_another_process_does_not_end_it():
-    stream = [*CONTEXT, free(CHANNEL), free(GROUP, pid=2), ProcessExit(0, 2), ProcessExit(0, 1)]
+def test_a_channel_a_refused_free_or_another_exit_does_not_end_it():
+    refused = free(GROUP, pid=2, status=0x23)
+    stream = [*CONTEXT, free(CHANNEL), refused, ProcessExit(0, 2), ProcessExit(0, 1)]
     assert story(stream) == ["created", "process_exit"]
 
 
@@ -55,8 +56,14 @@ def test_a_channel_from_before_the_watch_still_counts():
     assert story([alloc(CHANNEL, 20, 0xC3C0), free(CLIENT)]) == ["created", "freed"]
 
 
-def test_a_flood_of_objects_is_bounded_counted_and_spares_others():
-    flood = [alloc(CLIENT, 100 + n, 0xA06C, pid=2) for n in range(OBJECTS_PER_PROCESS + 9)]
-    analysed = Analysed(flood + CONTEXT)
-    assert analysed.summary.losses == {"driver_objects_untracked": 10}
-    assert len(analysed.of("gpu.context_create")) == 1
+@pytest.mark.parametrize(
+    "close", [DriverClose(0, 2, FILE), DriverOpen(0, 2, "nvidiactl", FILE)], ids=["seen", "implied"]
+)
+def test_the_last_close_ends_it_in_the_name_of_its_own_process(close):
+    events = Analysed([*CONTEXT, close, ProcessExit(0, 1)]).of("gpu.context_destroy")
+    assert [(event.cause, event.process.pid) for event in events] == [("closed", 1)]
+
+
+def test_a_close_after_the_exit_ends_nothing_twice():
+    stream = [*CONTEXT, ProcessExit(0, 1), DriverClose(0, 1, FILE)]
+    assert story(stream) == ["created", "process_exit"]

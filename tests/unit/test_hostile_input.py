@@ -1,7 +1,7 @@
 """Seeded property tests: whatever the bytes, the answer is a report or a UserError."""
 
 import contextlib
-import os
+import random
 
 import msgspec
 import pytest
@@ -9,10 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuwarden.driver import abi
-from gpuwarden.driver.contexts import ContextTracker
 from gpuwarden.host import gpu_images
 from gpuwarden.model.errors import UserError
-from gpuwarden.model.identity import Actor
 from gpuwarden.outputs.describe import describe_event
 from gpuwarden.policy.rules import load_rules
 from gpuwarden.sources.detect import open_records
@@ -84,32 +82,11 @@ def test_every_control_decodes_random_bytes():
         ioctl(
             ioctls.CONTROL,
             ioctls.control_argument(1, command, size, pointer=8),
-            block_before=os.urandom(min(size, 512)),
+            block_before=random.Random(command).randbytes(min(size, 512)),
         )
         for command, control in TABLE.controls.items()
         for size in control.layouts
     ]
-    events = Analysed(calls).events
+    events = Analysed(calls).of("driver.ioctl")
     assert len(events) > 1000
     assert all("block" in e.params and describe_event(e) and msgspec.json.encode(e) for e in events)
-
-
-handles = st.sampled_from([ioctls.CLIENT, 1, 2, 3])
-allocs = st.builds(
-    ioctls.alloc_argument, handles, handles, st.sampled_from([0x80, 0xA06C, 0xC56F, 0xC6C0])
-)
-calls = allocs.map(lambda a: ioctl(ioctls.ALLOC, a)) | handles.map(
-    lambda handle: ioctl(ioctls.FREE, ioctls.free_argument(handle))
-)
-
-
-@settings(max_examples=300)
-@given(st.lists(calls, max_size=30))
-def test_in_any_order_every_context_ends_exactly_once(stream):
-    tracker, events = ContextTracker(), []
-    for call in Analysed(stream).of("driver.ioctl"):
-        events += tracker.observe(call)
-    if stream:
-        events += tracker.process_exited(Actor(call.process, None), None)
-    kinds = [event.kind for event in events]
-    assert kinds.count("gpu.context_create") == kinds.count("gpu.context_destroy")

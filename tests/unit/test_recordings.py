@@ -2,7 +2,6 @@
 
 import csv
 import gzip
-import json
 from collections import Counter
 
 import pytest
@@ -11,8 +10,8 @@ from msgspec.structs import replace
 from gpuwarden.host.nvidia import version_in
 from gpuwarden.model.records import Ioctl
 from gpuwarden.sources.detect import open_records
-from tests.support import cli, ioctls
-from tests.support.analysis import Analysed, in_container, ioctl
+from tests.support import cli
+from tests.support.analysis import Analysed, in_container
 
 VERSIONS = [(), ("--driver-version", "555.42.02")]
 
@@ -65,14 +64,36 @@ def test_the_same_work_in_a_container_is_silent_too(data):
         assert (analysed.events[0].container.id, analysed.findings) == ("tenant", [])
 
 
-def test_all_that_gvisor_allows_by_default_is_silent(data):
-    allowed = json.loads((data / "abi/nvproxy-allowlist-580.json").read_text())["controls"]
-    numbers = [
-        c["number"] for c in allowed.values() if {"compute", "utility"} & set(c["capabilities"])
-    ]
-    calls = [ioctl(ioctls.CONTROL, ioctls.control_argument(1, number)) for number in numbers]
-    analysed = Analysed(in_container() + calls, driver_version="580.65.06")
-    assert (len(analysed.events), analysed.findings) == (136, [])
+@pytest.mark.parametrize("version", ["555.42.02", "555.58.02", None])
+def test_real_calls_show_no_anomaly_and_no_other_owner(data, version):
+    for path in (data / "recordings/ioctl-payload").glob("*.gz"):
+        analysed = Analysed(open_records(path), driver_version=version)
+        events = analysed.of("driver.ioctl")
+        assert all(event.name for event in events)
+        assert all(event.class_ for event in events if event.class_id is not None)
+        assert [e for e in events if e.anomalies or e.owner or e.target] == []
+        assert (analysed.findings, analysed.summary.dropped) == ([], 0)
+
+
+def test_memory_and_the_gpu_of_a_real_context(data):
+    analysed = Analysed(open_records(data / "recordings/ioctl-payload/matmul.jsonl.gz"))
+    counts = census(data, "matmul")
+    assert Counter(event.location for event in analysed.of("gpu.memory_alloc")) == {
+        "video": counts["class", 0x40],
+        "system": counts["class", 0x3E],
+        "pinned": counts["class", 0x71],
+    }
+    first_gpu = (data / "recordings/procfs/information-titanrtx-555-0000_3f_00.0.txt").read_text()
+    assert analysed.of("gpu.context_create")[0].gpu.uuid in first_gpu
+
+
+def test_the_share_of_undocumented_controls_that_the_docs_give(data):
+    report = cli.replay(data / "recordings/ioctl-payload/matmul.jsonl.gz", *VERSIONS[1])
+    controls = [event for event in report.events("driver.ioctl") if event["control_id"]]
+    unnamed = [event for event in controls if event["control"] is None]
+    assert all(event["interface"] for event in unnamed)
+    numbers = [len({event["control_id"] for event in group}) for group in (unnamed, controls)]
+    assert (len(unnamed), len(controls), numbers) == (11, 296, [5, 62])
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,7 @@ class Operation(msgspec.Struct, array_like=True, frozen=True, gc=False):
     name: str | None  # some controls have no public name
     privilege: Privilege | None
     layouts: dict[int, int]  # size in bytes to index in Table.structs
+    is_array: bool = False  # the argument is any number of that layout
 
 
 class Table(msgspec.Struct, frozen=True):

@@ -1,136 +1,224 @@
-"""Decodes one ioctl record into an event."""
+"""Decodes one ioctl record into an event, knowing nothing of the calls before it."""
 
 import errno
-from typing import Any
+from functools import lru_cache
 
 from gpuwarden.driver.abi import Abi, Operation
+from gpuwarden.driver.numbers import Class, Escape, Status, Uvm
+from gpuwarden.driver.structs import Fields
+from gpuwarden.driver.tampering import changed_inputs
 from gpuwarden.model import devices
 from gpuwarden.model.events import moment
-from gpuwarden.model.events.driver import DriverIoctl, Payload, Privilege
+from gpuwarden.model.events.driver import DriverIoctl, Payload
 from gpuwarden.model.identity import Actor, Gpu
 from gpuwarden.model.records import UNKNOWN_ERROR, Ioctl
 
-ESCAPE_CONTROL = 0x2A
-ESCAPE_ALLOC = 0x2B
+NVIDIA_MAGIC = 0x46
+READ_AND_WRITE = 3
+ARGUMENT_LIMIT = 256  # of a longer one, the sensor copies the start and the end
 # These announce parameters in NVIDIA's FINN serialisation, which has no C layout.
 SERIALISED_CONTROL = 0x4
 SERIALISED_ALLOC = 0x1
-FIRMWARE_ADMIN_BITS = 0xC000
+GSP_LEGACY_BIT = 0x8000
+GSP_LEGACY_ADMIN_BIT = 0x4000
 STATUS_FIELDS = ("status", "rmStatus", "Status")
+# Their `status` is the state of a GPU or of its memory, not a verdict on the call.
+REPORTS_OF_STATE = (Escape.STATUS_CODE, Escape.NUMA_INFO, Escape.SET_NUMA_STATUS)
 
-Fields = dict[str, Any]
 
-
+@lru_cache(maxsize=256)
 def gpu_of(device: str) -> Gpu | None:
-    minor = None if device == devices.CONTROL else devices.gpu_minor(device)
+    minor = devices.gpu_minor(device)
     return None if minor is None else Gpu(minor)
 
 
-def decode_ioctl(abi: Abi, record: Ioctl, actor: Actor, has_payloads: bool) -> DriverIoctl:
-    is_uvm = devices.is_uvm(record.device)
-    operation = (abi.table.uvm if is_uvm else abi.table.escapes).get(record.number)
-    event = DriverIoctl(
-        time=moment(record.time),
-        process=actor.process,
-        container=actor.container,
-        gpu=gpu_of(record.device),
-        device=record.device,
-        request=record.request,
-        number=record.number,
-        name=operation.name if operation else None,
-        wrapped=record.wrapped,
-    )
-    if record.result is not None and record.result < 0:
-        event.outcome = "failed"
-        if record.result != UNKNOWN_ERROR:
-            event.error = errno.errorcode.get(-record.result, str(-record.result))
-    if has_payloads:
-        event.payload = _decode_payload(abi, record, operation, event)
-    return event
+class Decoder:
+    def __init__(self, abi: Abi, is_exact: bool) -> None:
+        self.abi = abi
+        # A size that another version's table lacks may be right for this one.
+        self._is_exact = is_exact
+        self._table = abi.table
+        self._read = abi.structs.read
+
+    def class_name(self, class_id: int | None) -> str | None:
+        known = None if class_id is None else self._table.classes.get(class_id)
+        return known.name if known else None
+
+    def decode(self, record: Ioctl, actor: Actor, has_payloads: bool) -> DriverIoctl:
+        is_uvm = devices.is_uvm(record.device)
+        operation = (self._table.uvm if is_uvm else self._table.escapes).get(record.number)
+        event = DriverIoctl(
+            time=moment(record.time),
+            process=actor.process,
+            container=actor.container,
+            gpu=gpu_of(record.device),
+            device=record.device,
+            request=record.request,
+            number=record.number,
+            name=operation.name if operation else None,
+            privilege=operation.privilege if operation else None,
+            wrapped=record.wrapped,
+        )
+        if record.result is not None and record.result < 0:
+            event.outcome = "failed"
+            if record.result != UNKNOWN_ERROR:
+                event.error = errno.errorcode.get(-record.result, str(-record.result))
+        size, layout = _layout(operation, None if is_uvm else record.size)
+        if not is_uvm:
+            if record.request >> 8 & 0xFF != NVIDIA_MAGIC:
+                event.anomalies.append("odd_magic")
+            if record.request >> 30 != READ_AND_WRITE:
+                event.anomalies.append("odd_direction")
+            if layout is None and operation and operation.layouts and self._is_exact:
+                event.anomalies.append("wrong_size")
+        if not has_payloads:
+            return event
+
+        if record.result is None:
+            event.anomalies.append("never_returned")
+        if is_uvm and record.number == Uvm.DEINITIALIZE:  # it has no argument
+            event.payload, event.params = "whole", {}
+            event.outcome = "succeeded" if record.result == 0 else event.outcome
+        elif operation is None or layout is None:
+            event.payload = "unknown_layout"
+        else:
+            event.payload = self._decode_payload(record, event, operation, layout, size)
+        if event.results and (changed := changed_inputs(event, is_uvm)):
+            event.changed_inputs = changed
+            event.anomalies.append("input_changed")
+        return event
+
+    def _decode_payload(
+        self, record: Ioctl, event: DriverIoctl, operation: Operation, layout: int, size: int
+    ) -> Payload:
+        at_entry, at_exit = (record.before, record.block_before), (record.after, record.block_after)
+        # Without the input, the output still names the class or control: the driver keeps those.
+        given, given_end = at_exit if record.before is None else at_entry
+        if given is None:
+            return "unreadable"
+        if len(given) < size and given_end is None:
+            given_end = record.block_after
+
+        is_uvm = devices.is_uvm(record.device)
+        params = event.params = self._argument(operation, layout, size, given, given_end)
+        if record.after is not None:
+            if record.after == given and (len(given) >= size or record.block_after == given_end):
+                after, event.results = params, {}
+            else:
+                after = self._argument(operation, layout, size, record.after, record.block_after)
+                event.results = _changes(params, after)
+            # After a negative return the status field is whatever the caller left in it.
+            if record.result == 0:
+                self._set_status(event, after, layout, is_uvm)
+
+        is_whole = len(given) >= size
+        if not is_uvm and record.number == Escape.CONTROL:
+            is_whole &= self._decode_control(record, event, params)
+        elif not is_uvm and "hClass" in params:
+            is_whole &= self._decode_allocation(record, event, params)
+        return "exit_only" if record.before is None else "whole" if is_whole else "partial"
+
+    def _argument(
+        self, operation: Operation, layout: int, size: int, start: bytes, end: bytes | None
+    ) -> Fields:
+        if operation.is_array:
+            step = next(iter(operation.layouts))
+            offsets = range(0, min(size, len(start)) - step + 1, step)
+            return {"items": [self._read(layout, start, at) for at in offsets]}
+        fields = self._read(layout, start)
+        if end and len(start) < size and size > ARGUMENT_LIMIT:
+            fields |= self._read(layout, end, len(end) - size)
+        return fields
+
+    def _set_status(self, event: DriverIoctl, after: Fields, layout: int, is_uvm: bool) -> None:
+        if not is_uvm and event.number in REPORTS_OF_STATE:
+            event.outcome = "succeeded"
+            return
+        for name in STATUS_FIELDS:
+            if name in after:
+                code = event.status_id = after[name] & 0xFFFFFFFF
+                event.status = self._table.statuses.get(code)
+                is_refusal = code and not (is_uvm and code == Status.NOTHING_TO_DO)
+                event.outcome = "failed" if is_refusal else "succeeded"
+                return
+        if set(STATUS_FIELDS).isdisjoint(self.abi.structs.names(layout)):
+            event.outcome = "succeeded"
+
+    def _decode_control(self, record: Ioctl, event: DriverIoctl, params: Fields) -> bool:
+        """True if nothing of the block is lost."""
+        if "paramsSize" not in params:
+            return False
+        command = event.control_id = params["cmd"]
+        control = self._table.controls.get(command)
+        if control:
+            event.control, event.privilege = control.name, control.privilege
+        interface = command >> 16
+        # NV0041 is the interface of memory, whatever class has that number.
+        named = None if interface == Class.CLIENT else self.class_name(interface)
+        event.interface = named or f"NV{interface:04X}"
+        if command & GSP_LEGACY_BIT:
+            # These go to the GPU's firmware undecoded, and the number itself holds the privilege.
+            event.route = "gsp_legacy"
+            event.privilege = "admin" if command & GSP_LEGACY_ADMIN_BIT else "user"
+        else:
+            mark_binary_api(event, interface)
+
+        if params["flags"] & SERIALISED_CONTROL:
+            event.anomalies.append("serialised")
+            return False
+        if not (params["params"] and params["paramsSize"]):
+            return True
+        size, layout = _layout(control, params["paramsSize"])
+        if layout is None and control and control.layouts and self._is_exact and not event.route:
+            event.anomalies.append("wrong_block_size")
+        return layout is not None and self._decode_block(record, event, params, layout, size)
+
+    def _decode_allocation(self, record: Ioctl, event: DriverIoctl, params: Fields) -> bool:
+        """True if nothing of the block is lost."""
+        event.class_id = params["hClass"]
+        known = self._table.classes.get(params["hClass"])
+        if known:
+            event.class_, event.privilege = known.name, known.privilege
+        if not params.get("pAllocParms"):
+            return True
+        if params.get("flags", 0) & SERIALISED_ALLOC:
+            event.anomalies.append("serialised")
+            return False
+        # The class decides the size: libcuda states 0.
+        size, layout = _layout(known, None)
+        return layout is not None and self._decode_block(record, event, params, layout, size)
+
+    def _decode_block(
+        self, record: Ioctl, event: DriverIoctl, params: Fields, layout: int, size: int
+    ) -> bool:
+        given = record.block_after if record.block_before is None else record.block_before
+        if given is None:
+            if record.pid is not None:  # a sniffer's log has neither processes nor blocks
+                event.anomalies.append("unreadable_block")
+            return False
+        block = params["block"] = self._read(layout, given)
+        if event.results is not None and record.block_after not in (None, given):
+            event.results["block"] = _changes(block, self._read(layout, record.block_after))
+        return record.block_before is not None and len(given) >= size
 
 
-def _decode_payload(
-    abi: Abi, record: Ioctl, operation: Operation | None, event: DriverIoctl
-) -> Payload:
-    is_uvm = devices.is_uvm(record.device)
-    size, layout = _layout(operation, None if is_uvm else record.size)
-    if layout is None:
-        return "unknown_layout"
-    # Without the input, the output still names the class or control, which the driver leaves alone.
-    given = record.after if record.before is None else record.before
-    if given is None:
-        return "unreadable"
-
-    params = event.params = abi.structs.read(layout, given)
-    if record.after is not None:
-        after = params if record.after == given else abi.structs.read(layout, record.after)
-        event.results = _changes(params, after)
-        # After a negative return the status field is whatever the caller left in it.
-        if record.result == 0:
-            if len(record.after) < size and (end := record.block_after):
-                after = after | abi.structs.read(layout, end, len(end) - size)
-            _set_status(abi, after, event)
-
-    whole = len(given) >= size
-    if not is_uvm:
-        whole &= _decode_target(abi, record, params, event)
-    return "exit_only" if record.before is None else "whole" if whole else "partial"
+def mark_binary_api(event: DriverIoctl, class_id: int | None) -> None:
+    """Every control on an object of these classes goes to the firmware, whatever its number."""
+    if class_id == Class.BINARY_API:
+        event.route, event.privilege = "binary_api", event.privilege or "user"
+    elif class_id == Class.ADMIN_BINARY_API:
+        event.route, event.privilege = "binary_api", "admin"
 
 
 def _layout(operation: Operation | None, stated_size: int | None) -> tuple[int, int | None]:
     """A stated size must be one that the table knows. Without one, the table's only size holds."""
     layouts = operation.layouts if operation else {}
-    size = next(iter(layouts), 0) if stated_size is None else stated_size
-    return size, layouts.get(size)
-
-
-def _set_status(abi: Abi, after: Fields, event: DriverIoctl) -> None:
-    for name in STATUS_FIELDS:
-        if name in after:
-            code = event.status_id = after[name] & 0xFFFFFFFF
-            event.status = abi.table.statuses.get(code)
-            event.outcome = "failed" if code else "succeeded"
-            return
-
-
-def _decode_target(abi: Abi, record: Ioctl, params: Fields, event: DriverIoctl) -> bool:
-    """Names the control or class, and decodes its parameter block. True if none of that is lost."""
-    stated_size = None
-    if record.number == ESCAPE_CONTROL and "paramsSize" in params:
-        event.control_id = params["cmd"]
-        target = abi.table.controls.get(params["cmd"])
-        event.control = target.name if target else None
-        event.privilege = _control_privilege(params["cmd"], target)
-        stated_size = params["paramsSize"]
-        has_block = params["params"] and stated_size
-        serialised = params["flags"] & SERIALISED_CONTROL
-    elif "hClass" in params:
-        event.class_id = params["hClass"]
-        target = abi.table.classes.get(params["hClass"])
-        if target:
-            event.class_, event.privilege = target.name, target.privilege
-        has_block = record.number == ESCAPE_ALLOC and params.get("pAllocParms")
-        serialised = params.get("flags", 0) & SERIALISED_ALLOC
-    else:
-        return True
-    if not has_block:
-        return True
-
-    size, layout = _layout(target, stated_size)
-    given = record.block_after if record.block_before is None else record.block_before
-    if layout is None or serialised or given is None:
-        return False
-    block = params["block"] = abi.structs.read(layout, given)
-    if event.results is not None and record.block_after not in (None, given):
-        event.results["block"] = _changes(block, abi.structs.read(layout, record.block_after))
-    return record.block_before is not None and len(given) >= size
-
-
-def _control_privilege(command: int, control: Operation | None) -> Privilege | None:
-    # These go to the GPU's firmware undecoded, and the number itself holds the privilege.
-    if command & FIRMWARE_ADMIN_BITS == FIRMWARE_ADMIN_BITS:
-        return "admin"
-    return control.privilege if control else None
+    if stated_size is None:
+        stated_size = next(iter(layouts), 0)
+    elif operation and operation.is_array:
+        step, layout = next(iter(layouts.items()))
+        return stated_size, layout if stated_size >= step and not stated_size % step else None
+    return stated_size, layouts.get(stated_size)
 
 
 def _changes(before: Fields, after: Fields) -> Fields:

@@ -1,15 +1,27 @@
-"""The driver layer: opens and ioctls, decoded for the driver version in use."""
+"""The driver layer: opens and ioctls, decoded and tied to the objects that they touch."""
 
 from collections.abc import Iterable
 
-from gpuwarden.driver.abi import Abi, abi_for, table_caveat
-from gpuwarden.driver.contexts import ContextTracker
-from gpuwarden.driver.decoder import decode_ioctl, gpu_of
+from gpuwarden.driver.abi import abi_for, table_caveat
+from gpuwarden.driver.attribution import Attribution
+from gpuwarden.driver.bursts import Bursts
+from gpuwarden.driver.call import Call
+from gpuwarden.driver.decoder import Decoder, gpu_of
+from gpuwarden.driver.files import OpenFiles
+from gpuwarden.driver.gpus import NAMING_CONTROLS, GpuNames
+from gpuwarden.driver.graph import ObjectGraph
+from gpuwarden.driver.lifecycle import Lifecycle
+from gpuwarden.driver.numbers import Uvm
+from gpuwarden.driver.references import EXPORTS, IMPORTS
+from gpuwarden.driver.sharing import Sharing
 from gpuwarden.model.events import Event, moment
-from gpuwarden.model.events.driver import DriverOpened
-from gpuwarden.model.identity import Actor
+from gpuwarden.model.events.driver import Cause, ContextCreated, ContextDestroyed, DriverOpened
+from gpuwarden.model.identity import Actor, Gpu
 from gpuwarden.model.records import DriverClose, DriverOpen, Ioctl, ProcessExit
 from gpuwarden.model.text import counted
+
+# Most calls are controls, and only these change what is known.
+TRACKED = frozenset((*NAMING_CONTROLS, *EXPORTS, *IMPORTS))
 
 
 class DriverLayer:
@@ -17,21 +29,34 @@ class DriverLayer:
         self.version = forced_version
         self.has_payloads = True
         self._forced = forced_version is not None
-        self._abi: Abi | None = None
+        self._decoder: Decoder | None = None
         self._unreadable = 0
-        self._contexts = ContextTracker()
+        self._unreadable_blocks = 0
+        self._ownerless = 0
+        self._ended: list[ContextDestroyed] = []
+        self._graph = ObjectGraph(self._context_ended)
+        self._files = OpenFiles(self._graph)
+        self._gpus = GpuNames(self._graph)
+        self._attribution = Attribution(self._graph, self._files)
+        self._lifecycle = Lifecycle(self._graph, self._gpus)
+        self._sharing = Sharing(self._graph, self._files)
+        self._bursts = Bursts()
 
     @property
     def table_name(self) -> str | None:
         """None until an ioctl has needed a table."""
-        return self._abi.name if self._abi else None
+        return self._decoder.abi.name if self._decoder else None
 
     def version_found(self, version: str) -> None:
         if not self._forced:
             self.version = version
-            self._abi = self._abi and abi_for(version)
+            self._decoder = self._decoder and self._new_decoder()
 
     def opened(self, record: DriverOpen, actor: Actor) -> DriverOpened:
+        if record.file is not None:
+            # An id that is given out again was closed unseen. The contexts that ended with it
+            # are reported with the next record.
+            self._forget_file(record.file)
         return DriverOpened(
             time=moment(record.time),
             process=actor.process,
@@ -41,27 +66,79 @@ class DriverLayer:
         )
 
     def called(self, record: Ioctl, actor: Actor) -> Iterable[Event]:
-        if self._abi is None:
-            self._abi = abi_for(self.version)
-        event = decode_ioctl(self._abi, record, actor, self.has_payloads)
+        decoder = self._decoder = self._decoder or self._new_decoder()
+        event = decoder.decode(record, actor, self.has_payloads)
         self._unreadable += event.payload == "unreadable"
-        return (event, *self._contexts.observe(event))
+        self._unreadable_blocks += "unreadable_block" in event.anomalies
+        call = Call(record, actor, event)
+        if event.params is not None:
+            self._attribution.annotate(call, decoder)
+        if not call.succeeded:
+            return (event, *self._take_ended(record.time), *self._bursts.observe(call))
+        party = event.target or event.owner
+        self._ownerless += party is not None and party.process is None
+        if event.control_id is not None and not (event.grant or event.control_id in TRACKED):
+            return (event, *self._take_ended(record.time)) if self._ended else (event,)
+        if call.uvm is not None and record.file is not None:
+            self._files.address_space_used(record.file, actor, call.uvm == Uvm.INITIALIZE)
+        self._gpus.observe(call)
+        effect = self._lifecycle.apply(call, decoder) or self._sharing.apply(call, decoder)
+        ended = self._take_ended(record.time)
+        return (event, *ended, effect) if effect else (event, *ended)
 
     def closed(self, record: DriverClose, actor: Actor) -> Iterable[Event]:
-        return ()
+        self._forget_file(record.file)
+        return self._take_ended(record.time)
 
     def process_exited(self, record: ProcessExit, actor: Actor) -> Iterable[Event]:
-        return list(self._contexts.process_exited(actor, moment(record.time)))
+        self._graph.process_exited(record.pid)
+        return self._take_ended(record.time)
 
     def records_lost(self) -> None:
-        pass
+        self._graph.epoch += 1
 
     def losses(self) -> dict[str, int]:
-        return {"driver_objects_untracked": self._contexts.untracked}
+        return {"driver_objects_untracked": self._graph.untracked + self._files.forgotten}
 
     def notes(self) -> list[str]:
-        caveat = table_caveat(self.version) if self._abi else None
+        caveat = table_caveat(self.version) if self._decoder else None
         notes = [caveat] if caveat else []
         if self._unreadable:
             notes.append(f"The payload of {counted(self._unreadable, 'ioctl')} could not be read.")
+        if self._unreadable_blocks:
+            calls = counted(self._unreadable_blocks, "ioctl")
+            notes.append(f"The parameter block of {calls} could not be read.")
+        if self._ownerless:
+            notes.append(
+                f"{counted(self._ownerless, 'ioctl')} reached objects whose creation was not "
+                "seen, so their owner is unknown."
+            )
         return notes
+
+    def _new_decoder(self) -> Decoder:
+        abi = abi_for(self.version)
+        return Decoder(abi, is_exact=abi.name == self.version)
+
+    def _forget_file(self, file: int) -> None:
+        self._graph.file_closed(file)
+        self._files.closed(file)
+
+    def _context_ended(self, context: ContextCreated, gpu: Gpu | None, cause: Cause) -> None:
+        # The context's own process is named: a file's last close may be made by any task.
+        self._ended.append(
+            ContextDestroyed(
+                process=context.process,
+                container=context.container,
+                gpu=gpu,
+                client=context.client,
+                handle=context.handle,
+                class_=context.class_,
+                cause=cause,
+            )
+        )
+
+    def _take_ended(self, time: int | None) -> list[ContextDestroyed]:
+        ended, self._ended = self._ended, []
+        for event in ended:
+            event.time = moment(time)
+        return ended

@@ -2,15 +2,34 @@
 
 import struct
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
+Fields = dict[str, Any]
+# A union: the name of the field that selects its member, and a layout for each of its values.
+Choice = tuple[str, list[tuple[int, int]]]
 # Name, offset, a scalar's kind or a nested struct's index, size of one element, elements.
-Field = tuple[str, int, str | int, int, int]
+Field = tuple[str, int, str | int | Choice, int, int]
 Reader = Callable[[bytes, int], Any]
 
-_CODES = {"u8": "B", "u16": "H", "u32": "I", "u64": "Q", "i16": "h", "i32": "i", "i64": "q"}
+_CODES = {
+    "u8": "B",
+    "u16": "H",
+    "u32": "I",
+    "u64": "Q",
+    "i8": "b",
+    "i16": "h",
+    "i32": "i",
+    "i64": "q",
+}
+
+
+class _Compiled(NamedTuple):
+    names: list[str]
+    at_once: struct.Struct | None  # if all fields are scalars, as in the commonest calls
+    readers: list[tuple[str, int, int, Reader]]  # with an offset, and the least end of the data
+    choices: list[tuple[str, int, str, dict[int, int]]]
 
 
 class StructReader:
@@ -18,25 +37,45 @@ class StructReader:
 
     def __init__(self, layouts: list[msgspec.Raw]) -> None:
         self._layouts = layouts
-        self._compiled: dict[int, list[tuple[str, int, int, Reader]]] = {}
+        self._compiled: dict[int, _Compiled] = {}
 
-    def read(self, layout: int, data: bytes, start: int = 0) -> dict[str, Any]:
-        """Fields that lie outside `data` are left out, and arrays end where it does."""
-        fields = self._compiled.get(layout)
-        if fields is None:
-            fields = self._compiled[layout] = [
-                (field[0], field[1], field[1] + field[3], self._reader(field))
-                for field in msgspec.json.decode(self._layouts[layout], type=list[Field])
-            ]
+    def names(self, layout: int) -> list[str]:
+        return (self._compiled.get(layout) or self._compile(layout)).names
+
+    def read(self, layout: int, data: bytes, start: int = 0) -> Fields:
+        """Fields that lie outside `data` are left out, and arrays end where it does.
+
+        A negative `start` says that `data` is the struct's end.
+        """
+        names, at_once, readers, choices = self._compiled.get(layout) or self._compile(layout)
         available = len(data) - start
-        return {
+        if at_once and start >= 0 and at_once.size <= available:
+            return dict(zip(names, at_once.unpack_from(data, start), strict=True))
+        fields = {
             name: read(data, start + at)
-            for name, at, end, read in fields
+            for name, at, end, read in readers
             if -start <= at and end <= available
         }
+        for name, at, selector, members in choices:
+            if fields.get(selector) in members:
+                fields[name] = self.read(members[fields[selector]], data, start + at)
+        return fields
 
-    def _reader(self, field: Field) -> Reader:
-        _, _, kind, size, count = field
+    def _compile(self, layout: int) -> _Compiled:
+        fields = msgspec.json.decode(self._layouts[layout], type=list[Field])
+        compiled = _Compiled([field[0] for field in fields], _as_one_format(fields), [], [])
+        for name, at, kind, size, count in fields:
+            if isinstance(kind, tuple):
+                compiled.choices.append((name, at, kind[0], dict(kind[1])))
+            else:
+                # The start of a nested struct is worth having, but half a number is not.
+                least = 1 if isinstance(kind, int) else size
+                read = self._reader(kind, size, count, least)
+                compiled.readers.append((name, at, at + least, read))
+        self._compiled[layout] = compiled
+        return compiled
+
+    def _reader(self, kind: str | int, size: int, count: int, least: int) -> Reader:
         if kind == "char":
             return lambda data, at: (
                 data[at : at + count].partition(b"\0")[0].decode("utf-8", "backslashreplace")
@@ -47,8 +86,8 @@ class StructReader:
         if count == 1:
             return read_one
         return lambda data, at: [
-            read_one(data, at + index * size)
-            for index in range(min(count, (len(data) - at) // size))
+            read_one(data, start)
+            for start in range(at, min(at + count * size, len(data) - least + 1), size)
         ]
 
     def _element_reader(self, kind: str | int) -> Reader:
@@ -56,3 +95,13 @@ class StructReader:
             return lambda data, at: self.read(kind, data, at)
         unpack = struct.Struct("<" + _CODES[kind]).unpack_from
         return lambda data, at: unpack(data, at)[0]
+
+
+def _as_one_format(fields: list[Field]) -> struct.Struct | None:
+    codes, end = "<", 0
+    for _, at, kind, size, count in fields:
+        if not isinstance(kind, str) or kind not in _CODES or count != 1:
+            return None
+        codes += f"{at - end}x{_CODES[kind]}"
+        end = at + size
+    return struct.Struct(codes)

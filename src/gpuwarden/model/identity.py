@@ -28,7 +28,10 @@ class Container(Struct, frozen=True, gc=False):
 
 
 class Gpu(Struct, frozen=True, gc=False):
-    minor: int
+    minor: int | None = None
+    uuid: str | None = None
+    gpu_instance: int | None = None  # under MIG
+    compute_instance: int | None = None
 
 
 class Declared(NamedTuple):

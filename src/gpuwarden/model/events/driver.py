@@ -2,12 +2,58 @@
 
 from typing import Any, Literal
 
-from msgspec import field
+from msgspec import Struct, field
 
 from gpuwarden.model.events.base import Event
+from gpuwarden.model.identity import Container, Process
 
 Privilege = Literal["user", "admin", "kernel", "internal"]
 Payload = Literal["whole", "partial", "exit_only", "unknown_layout", "unreadable", "not_recorded"]
+Anomaly = Literal[
+    "odd_magic",
+    "odd_direction",
+    "wrong_size",
+    "wrong_block_size",
+    "unreadable_block",
+    "serialised",
+    "input_changed",
+    "never_returned",
+]
+# From the nearest to the farthest.
+Relation = Literal[
+    "same_process",
+    "same_container",
+    "same_pod",
+    "both_on_host",
+    "unknown",
+    "foreign_before_loss",
+    "foreign",
+]
+Access = Literal[
+    "call", "debug", "profile", "registers", "channels", "map", "duplicate", "import", "grant"
+]
+Audience = Literal["everyone", "user", "client", "process", "partition", "gpu", "fabric_manager"]
+Right = Literal["duplicate", "nice", "debug", "perfmon"]
+Location = Literal["video", "system", "pinned"]
+Cause = Literal["freed", "closed", "process_exit", "forgotten"]
+Pattern = Literal["handle_guessing", "fuzzing"]
+
+
+class Party(Struct, kw_only=True, forbid_unknown_fields=True, gc=False):
+    """Whoever created something that a call reaches, and what they are to the caller."""
+
+    relation: Relation = "unknown"
+    access: Access = "call"
+    process: Process | None = None
+    container: Container | None = None
+    client: int | None = None
+    handle: int | None = None
+    repeat: bool = False  # the caller has done this to them before, with the same outcome
+
+
+class Grant(Struct, kw_only=True, forbid_unknown_fields=True, gc=False):
+    audience: Audience = "process"
+    rights: list[Right] = []
 
 
 class DriverOpened(Event, kw_only=True, tag="driver.open"):
@@ -32,6 +78,20 @@ class DriverIoctl(Event, kw_only=True, tag="driver.ioctl"):
     payload: Payload = "not_recorded"
     params: dict[str, Any] | None = None
     results: dict[str, Any] | None = None
+    interface: str | None = None
+    route: Literal["gsp_legacy", "binary_api"] | None = None
+    anomalies: list[Anomaly] = []
+    changed_inputs: list[str] = []
+    object_class: str | None = None
+    owner: Party | None = None
+    target: Party | None = None
+    grant: Grant | None = None
+
+
+class DriverBurst(Event, kw_only=True, tag="driver.burst"):
+    pattern: Pattern = "fuzzing"
+    distinct_calls: int = 0
+    window_seconds: int = 0
 
 
 class ContextEvent(Event, kw_only=True):
@@ -41,11 +101,39 @@ class ContextEvent(Event, kw_only=True):
 
 
 class ContextCreated(ContextEvent, kw_only=True, tag="gpu.context_create"):
-    pass
+    libcuda: bool | None = None
+    graphics: bool = False
 
 
 class ContextDestroyed(ContextEvent, kw_only=True, tag="gpu.context_destroy"):
-    cause: Literal["freed", "process_exit"] = "freed"
+    cause: Cause = "freed"
 
 
-TYPES = (DriverOpened, DriverIoctl, ContextCreated, ContextDestroyed)
+class MemoryEvent(Event, kw_only=True):
+    client: int = 0
+    handle: int | None = None
+    class_: str | None = field(name="class", default=None)
+    size: int | None = None
+
+
+class MemoryAllocated(MemoryEvent, kw_only=True, tag="gpu.memory_alloc"):
+    location: Location | None = None
+    reserved: int = 0
+
+
+class MemoryShared(MemoryEvent, kw_only=True, tag="gpu.memory_share"):
+    operation: Literal["duplicate", "export", "import", "grant"] = "duplicate"
+    via: Literal["handle", "fd", "dma_buf", "fabric"] = "handle"
+    peer: Party | None = None
+    grant: Grant | None = None
+
+
+TYPES = (
+    DriverOpened,
+    DriverIoctl,
+    DriverBurst,
+    ContextCreated,
+    ContextDestroyed,
+    MemoryAllocated,
+    MemoryShared,
+)
