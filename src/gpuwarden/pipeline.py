@@ -110,10 +110,10 @@ class Pipeline:
                 self._driver.version_found(record.version)
             case records.SourceInfo():
                 self._source = record
-                self._driver.has_payloads = record.payloads != "none"
+                self._driver.payloads = record.payloads
                 self._output.begin(record)
             case records.Loss():
-                self._driver.records_lost()
+                self._driver.records_lost(record.cause)
                 has_room = record.cause in self._losses or len(self._losses) < LOSS_CAUSE_LIMIT
                 self._losses[record.cause if has_room else "other"] += record.count
             case records.Gap():

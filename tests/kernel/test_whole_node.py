@@ -86,6 +86,8 @@ def seen(folder):
 def test_only_the_misbehaving_raise_findings(seen):
     found = [(f["rule"], f["container"] and f["container"]["id"]) for f in seen.report.findings]
     assert found == [
+        ("compute-without-libcuda", seen.tidy.id),
+        ("compute-without-libcuda", seen.probing.id),
         ("admin-control-from-container", seen.probing.id),
         ("hook-runs-container-content", seen.hostile.id),
         ("debugger-writes-gpu-memory", None),
@@ -101,7 +103,7 @@ def test_status_and_new_handles_are_read_at_exit(seen):
         0,
     )
     assert root["results"] == {"hObjectNew": CLIENT, "hClass": 0x41}
-    assert "NV_ERR_INSUFFICIENT_PERMISSIONS" in seen.report.findings[0]["message"]
+    assert "NV_ERR_INSUFFICIENT_PERMISSIONS" in seen.report.findings[2]["message"]
 
 
 @pytest.mark.parametrize(("name", "cause"), [("tidy", "freed"), ("probing", "process_exit")])
@@ -115,11 +117,11 @@ def test_a_late_driver_is_recognised(seen):
     first = seen.report.events("driver.ioctl")[0]
     assert (first["name"], first["status"]) == ("UVM_INITIALIZE", "NV_OK")
     assert seen.report.summary["coverage"]["driver_version"] == "535.261.03"
-    assert {"minor": 3} in [event["gpu"] for event in seen.report.events("driver.open")]
+    assert 3 in [e["gpu"]["minor"] for e in seen.report.events("driver.open") if e["gpu"]]
 
 
 def test_a_payload_that_was_not_resident_is_decoded_from_the_exit(seen):
-    (evidence,) = seen.report.findings[2]["evidence"]
+    (evidence,) = seen.report.findings[4]["evidence"]
     assert (evidence["payload"], evidence["status"]) == (
         "exit_only",
         "NV_ERR_INVALID_OBJECT_HANDLE",

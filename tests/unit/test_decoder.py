@@ -43,6 +43,15 @@ def test_every_table_has_every_number_of_its_source(data):
         assert admin == {cmd for cmd, entry in table.controls.items() if entry.privilege == "admin"}
 
 
+def test_only_the_table_in_use_is_loaded(monkeypatch):
+    unpacked = []
+    decompress = lzma.decompress
+    monkeypatch.setattr(lzma, "decompress", lambda data: unpacked.append(data) or decompress(data))
+    abi._load.cache_clear()
+    Analysed([calls.new_client(1), calls.free(1, 1)], driver_version="550.90.07")
+    assert unpacked == [(abi.TABLES / "550.90.07.json.xz").read_bytes()]
+
+
 def test_the_tables_stay_under_2_mb():
     assert sum(path.stat().st_size for path in abi.TABLES.iterdir()) < 2_000_000
 

@@ -2,6 +2,8 @@
 
 import pytest
 
+from gpuwarden.driver.abi import known_versions
+from tests.support import ioctls
 from tests.unit import calls
 from tests.unit.calls import (
     CHANNEL,
@@ -40,6 +42,10 @@ def disable_channels(own, other):
     return calls.control(own, SUBDEVICE, 0x2080110B, filled(536, {4: 2, 24: own, 28: other}))
 
 
+def share_address_space(own, other):
+    return calls.alloc(own, own, NEW, 0x80, filled(56, {4: other}))
+
+
 def register_file(own, other):
     return calls.record(0xC00446C9, words(3), device="nvidia0", named_file=other - 0xC1D00000)
 
@@ -53,14 +59,17 @@ CROSSINGS = {
     "import": (CROSSING, lambda own, other: calls.import_(own, EXPORT_FILE)),
     "import-many": (CROSSING, lambda own, other: calls.import_(own, EXPORT_FILE, many=True)),
     "uvm-map": (CROSSING, lambda own, other: calls.uvm_map(other, MEMORY)),
+    "uvm-peer-map": (CROSSING, lambda own, other: calls.uvm(78, filled(56, {44: other}))),
+    "uvm-channel": (CHANNELS, lambda own, other: calls.uvm(27, filled(56, {20: other}))),
+    "address-space": (CROSSING, share_address_space),
     "client": (BORROWED, lambda own, other: calls.map_memory(other, MEMORY)),
     "control-file": (BORROWED, register_file),
     "uvm-file": (BORROWED, lambda own, other: calls.uvm(73, bytes(24), file=UVM_FILE)),
 }
 
 
-def meet(make, owner_pod, caller_pod, caller="intruder", **identity):
-    node = Node()
+def meet(make, owner_pod, caller_pod, caller="intruder", version="580.126.20", **identity):
+    node = Node(version)
     owner = node.start(node.process("victim", owner_pod, pod="same-label"))
     node.send(owner, calls.export(client_of(owner), EXPORT_FILE))
     node.send(owner, calls.uvm(0x30000001, bytes(16), file=UVM_FILE))
@@ -86,6 +95,22 @@ def test_a_crossing_names_both_parties(name, pods):
     assert "victim-job (pid 100) in victim" in node.findings[0].message
 
 
+@pytest.mark.parametrize("version", [*known_versions()[1:], "610.1"])  # 525 allocates differently
+def test_crossings_are_found_on_every_driver(version):
+    for name, (rule, make) in CROSSINGS.items():
+        if name not in ("uvm-map", "uvm-peer-map"):  # their layouts here are those of 580 alone
+            assert meet(make, "a", "b", version=version).verdicts() == [(rule, "high")], name
+
+
+@pytest.mark.parametrize("name", CROSSINGS)
+def test_a_crossing_that_is_repeated_is_one_finding(name):
+    rule, make = CROSSINGS[name]
+    node = meet(make, "a", "b")
+    caller = calls.Actor(node.findings[0].process, node.findings[0].container)
+    node.send(caller, *[make(client_of(caller), client_of(caller) - 1)] * 3)
+    assert node.verdicts() == [(rule, "high")]
+
+
 @pytest.mark.parametrize("name", CROSSINGS)
 def test_its_twin_within_a_pod_is_silent(name):
     assert meet(CROSSINGS[name][1], "a", "a").verdicts() == []
@@ -109,6 +134,29 @@ def test_a_debuggers_controls_keep_its_target_and_each_is_reported_once():
     read = calls.control(0xC1D00000 + 101, NEW, 0x83DE0315, bytes(24))
     event = node.send(calls.Actor(*caller), read, read, read)
     assert (event.target.container.id, node.verdicts()) == ("victim", [(INSPECTION, "high")] * 2)
+
+
+def test_register_operations_through_a_debugger():
+    def operate(client):
+        return calls.control(client, NEW, 0x83DE031D, bytes(3208))
+
+    own = alone(lambda c: [debugger(c, c), operate(c)])
+    assert own == [("debugger-operates-gpu-registers", "medium")]
+    for pod, expected in (("a", []), ("b", [(INSPECTION, "high")] * 2)):
+        node = meet(debugger, "a", pod)
+        caller = calls.Actor(node.events[-1].process, node.events[-1].container)
+        node.send(caller, operate(client_of(caller)))
+        assert node.verdicts() == expected
+
+
+@pytest.mark.parametrize(("size", "flags"), [(12, 0), (12, 0x4)], ids=["unreadable", "serialised"])
+@pytest.mark.parametrize(("status", "fires"), [(0, True), (0x1E, False)])
+def test_a_share_policy_that_cannot_be_examined(size, flags, status, fires):
+    def hidden(client):
+        argument = ioctls.control_argument(client, 0xD04, size, client, pointer=8, flags=flags)
+        return [calls.escape(0x2A, argument, 28, status)]
+
+    assert alone(hidden) == [("driver-parameters-hidden", "low")] * fires
 
 
 def test_what_every_cuda_program_does_is_silent():

@@ -82,19 +82,55 @@ def test_but_not_beyond_that(node, first, second, proof):
 
 def test_after_a_loss_an_owner_is_in_doubt_until_it_is_seen_again(node, first, second):
     duplicate = calls.duplicate(client_of(second), client_of(first))
-    node.layer.records_lost()
+    node.layer.records_lost("ring_full")
     node.send(second, duplicate, duplicate)
     node.send(first, use(first))
     node.send(second, duplicate)
     assert node.verdicts() == [
-        ("driver-owner-in-doubt", "low"),
+        ("driver-owner-in-doubt", "medium"),
         ("gpu-memory-crosses-tenants", "high"),
     ]
     assert "first-job in first" in node.findings[0].message
 
 
+def test_a_loss_casts_no_doubt_on_what_a_file_proves(node, first, second):
+    node.send(first, calls.export(client_of(first), 9))
+    node.layer.records_lost("ring_full")
+    node.send(second, calls.import_(client_of(second), 9), use(first, file=first.process.pid))
+    assert node.verdicts() == [("gpu-memory-crosses-tenants", "high"), *BORROWED]
+
+
+def test_a_loss_in_the_hook_layer_casts_no_doubt(node, first, second):
+    node.layer.records_lost("unresolved")
+    event = node.send(second, calls.duplicate(client_of(second), client_of(first)))
+    assert event.target.relation == "foreign"
+
+
+def test_a_forged_answer_does_not_take_over_anothers_client(node, first, second):
+    node.close(first, 7)  # so closes are seen
+    node.send(second, calls.new_client(client_of(first), file=second.process.pid))
+    assert node.verdicts() == [("driver-answer-forged", "high")]
+    assert "first-job (pid 100) in first" in node.findings[0].message
+    assert (node.send(first, use(first)).owner, node.of("gpu.context_destroy")) == (None, [])
+    event = node.send(second, calls.duplicate(client_of(second), client_of(first)))
+    assert event.target.relation == "foreign"
+
+
+@pytest.mark.parametrize("end", ["close", "free", "exit", "loss"])
+def test_an_honest_reuse_is_no_forgery(node, first, second, end):
+    node.close(first, 7)
+    {
+        "close": lambda: node.close(first, first.process.pid),
+        "free": lambda: node.send(first, calls.free(client_of(first), client_of(first))),
+        "exit": lambda: node.exit(first),
+        "loss": lambda: node.layer.records_lost("ring_full"),
+    }[end]()
+    node.send(second, calls.new_client(client_of(first), file=second.process.pid))
+    assert (node.send(second, use(first)).owner, node.verdicts()) == (None, [])
+
+
 def test_a_handle_that_was_reused_during_a_loss_accuses_nobody(node, first, second):
-    node.layer.records_lost()
+    node.layer.records_lost("ring_full")
     assert node.send(second, use(first, file=999)).owner.relation == "unknown"
     assert node.verdicts() == []
 
@@ -215,7 +251,7 @@ def test_clients_whose_exit_was_lost_do_not_fill_the_node_for_ever(monkeypatch):
     node = Node()
     for name in "abcd":
         node.start(node.process(name))
-    node.layer.records_lost()
+    node.layer.records_lost("ring_full")
     node.start(node.process("new"))
     assert node.of("gpu.context_create")[-1].container.id == "new"
     ended = [(event.container.id, event.cause) for event in node.of("gpu.context_destroy")]

@@ -73,7 +73,9 @@ def any_call(chance, handles):
         lambda: calls.uvm(25, chance.randbytes(20) + words(a, b, 0)),
         lambda: calls.uvm_map(a, b),
     ]
-    return replace(chance.choice(makers)(), file=chance.choice([None, a, file]))
+    is_raced = chance.random() < 0.02
+    on_file = chance.choice([None, a, file])
+    return replace(chance.choice(makers)(), file=on_file, copies_differ=is_raced)
 
 
 def damaged(chance, record):
@@ -92,7 +94,7 @@ def take_step(node, chance, actor, handles):
     elif dice < 0.05:
         node.layer.opened(DriverOpen(0, actor.process.pid, "nvidiactl", file), actor)
     elif dice < 0.07:
-        node.layer.records_lost()
+        node.layer.records_lost("ring_full")
     else:
         record = any_call(chance, handles)
         node.send(actor, damaged(chance, record) if dice < 0.3 else record)

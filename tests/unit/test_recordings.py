@@ -59,9 +59,9 @@ def test_the_same_work_in_a_container_is_silent_too(data):
     paths = sorted((data / "recordings/ioctl-payload").glob("*.gz"))
     assert len(paths) == 6
     for path in paths:
-        calls = [replace(r, pid=1) for r in open_records(path) if isinstance(r, Ioctl)]
+        calls = [replace(r, pid=1) if isinstance(r, Ioctl) else r for r in open_records(path)]
         analysed = Analysed(in_container() + calls, driver_version="555.42.02")
-        assert (analysed.events[0].container.id, analysed.findings) == ("tenant", [])
+        assert (analysed.of("driver.ioctl")[0].container.id, analysed.findings) == ("tenant", [])
 
 
 @pytest.mark.parametrize("version", ["555.42.02", "555.58.02", None])

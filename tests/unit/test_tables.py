@@ -5,10 +5,11 @@ import lzma
 import math
 import random
 import struct
+from collections import defaultdict
 
 import pytest
 
-from gpuwarden.driver import abi
+from gpuwarden.driver import abi, numbers
 from gpuwarden.driver.decoder import Decoder
 from gpuwarden.model.identity import Actor, Process
 from gpuwarden.model.records import Ioctl
@@ -52,7 +53,7 @@ def test_every_operation_decodes_as_its_dump_says(data, version):
     dump, decoder = load_dump(data, version), Decoder(abi.abi_for(version), is_exact=True)
 
     def decode(record):
-        return decoder.decode(record, Actor(Process(), None), has_payloads=True)
+        return decoder.decode(record, Actor(Process(), None))
 
     def check_block(event, entry, block):
         if entry.get("privilege") in LEVELS and not event.route:
@@ -81,6 +82,8 @@ def test_every_operation_decodes_as_its_dump_says(data, version):
             event = decode(Ioctl(0, 1, "nvidiactl", 0, entry["nr"], size, 0, NOISE[:size]))
             fields = event.params["items"][0] if entry.get("array") else event.params
             assert event.name == name
+            if entry["handled"] and not {"hClass", "cmd"} & set(fields):
+                assert event.privilege == ("admin" if entry["nr"] in (0x5F, 0xD8) else "user")
             assert_same(dump, layout, fields, NOISE[:size])
     for name, entry in dump["uvm_ioctls"].items():
         if entry["node"] and entry["params"]:
@@ -88,6 +91,26 @@ def test_every_operation_decodes_as_its_dump_says(data, version):
             event = decode(calls.uvm(entry["cmd"], argument))
             assert (event.name, calls.words(event.status_id)) == (name, argument[at : at + 4])
             assert_same(dump, entry["params"], event.params, argument[:256])
+            assert event.privilege == "user"
+
+
+def test_the_numbers_that_the_layer_knows_keep_their_meaning_in_every_table():
+    """NVIDIA does give some numbers out again."""
+    names = defaultdict(set)
+    for version in abi.known_versions():
+        table = abi.abi_for(version).table
+        for group, section in (
+            (numbers.Escape, table.escapes),
+            (numbers.Class, table.classes),
+            (numbers.Control, table.controls),
+            (numbers.Uvm, table.uvm),
+        ):
+            for ours, number in vars(group).items():
+                if ours.isupper() and isinstance(number, int):
+                    names[group.__name__, ours] |= (
+                        {section[number].name} if number in section else set()
+                    )
+    assert {ours: theirs for ours, theirs in names.items() if len(theirs) != 1} == {}
 
 
 @pytest.mark.parametrize("status", [0, 0x56], ids=["granted", "not-supported"])
@@ -96,7 +119,7 @@ def test_all_that_gvisor_allows_by_default_is_silent(data, version, status):
     allowed = json.loads((data / "abi/nvproxy-allowlist-580.json").read_text())
     dump = load_dump(data, "580.65.06")
 
-    def numbers(section):
+    def by_default(section):
         entries = allowed[section].values()
         return [e["number"] for e in entries if {"compute", "utility"} & set(e["capabilities"])]
 
@@ -110,16 +133,17 @@ def test_all_that_gvisor_allows_by_default_is_silent(data, version, status):
     client, parent = client_of(tenant), calls.SUBDEVICE
     sizes = {entry["nr"]: max(entry["sizes"], default=4) for entry in dump["escapes"].values()}
     stream = [
-        calls.record(0xC0004600 | sizes[n] << 16 | n, bytes(sizes[n])) for n in numbers("escapes")
+        calls.record(0xC0004600 | sizes[n] << 16 | n, bytes(sizes[n]))
+        for n in by_default("escapes")
     ]
-    stream += [calls.uvm(n, zeros("uvm_ioctls", "cmd", n)) for n in numbers("uvm_ioctls")]
+    stream += [calls.uvm(n, zeros("uvm_ioctls", "cmd", n)) for n in by_default("uvm_ioctls")]
     stream += [
         calls.control(client, parent, n, zeros("controls", "cmd", n), status=status)
-        for n in numbers("controls")
+        for n in by_default("controls")
     ]
     stream += [
         calls.alloc(client, parent, 0x100 + n, n, zeros("classes", "id", n), status=status)
-        for n in numbers("classes")
+        for n in by_default("classes")
     ]
     assert len(stream) == 19 + 30 + 136 + 45
     stream += [calls.alloc_memory(client, parent, n, n) for n in (0x3E, 0x3F, 0x40, 0x71)]

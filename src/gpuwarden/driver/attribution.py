@@ -48,6 +48,7 @@ class Attribution:
         elif event.control_id in IMPORTS:
             event.target = self._files.owner(call.record.named_file, call.actor)
             event.target.access = "import"
+            self._noted(call, event.target, ("import", event.control_id, event.target.client))
         elif acted_on and acted_on.aim and event.control_id is not None:
             access, client = acted_on.aim
             event.target = self._party(call, client)
@@ -117,7 +118,10 @@ class Attribution:
         return self._graph.find(target.client, target.handle or 0)
 
     def _party(self, call: Call, client: Client) -> Party:
-        party = party_for(call.actor, client.owner, self._graph.is_in_doubt(client))
+        # A call on the very file that the client was made through settles any doubt.
+        is_on_its_file = client.file is not None and client.file == call.record.file
+        is_in_doubt = self._graph.is_in_doubt(client) and not is_on_its_file
+        party = party_for(call.actor, client.owner, is_in_doubt)
         party.client = client.handle
         return party
 

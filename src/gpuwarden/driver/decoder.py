@@ -9,9 +9,9 @@ from gpuwarden.driver.structs import Fields
 from gpuwarden.driver.tampering import changed_inputs
 from gpuwarden.model import devices
 from gpuwarden.model.events import moment
-from gpuwarden.model.events.driver import DriverIoctl, Payload
+from gpuwarden.model.events.driver import DriverIoctl, Payload, Privilege
 from gpuwarden.model.identity import Actor, Gpu
-from gpuwarden.model.records import UNKNOWN_ERROR, Ioctl
+from gpuwarden.model.records import UNKNOWN_ERROR, Ioctl, Payloads
 
 NVIDIA_MAGIC = 0x46
 READ_AND_WRITE = 3
@@ -44,7 +44,7 @@ class Decoder:
         known = None if class_id is None else self._table.classes.get(class_id)
         return known.name if known else None
 
-    def decode(self, record: Ioctl, actor: Actor, has_payloads: bool) -> DriverIoctl:
+    def decode(self, record: Ioctl, actor: Actor, payloads: Payloads = "full") -> DriverIoctl:
         is_uvm = devices.is_uvm(record.device)
         operation = (self._table.uvm if is_uvm else self._table.escapes).get(record.number)
         event = DriverIoctl(
@@ -71,7 +71,7 @@ class Decoder:
                 event.anomalies.append("odd_direction")
             if layout is None and operation and operation.layouts and self._is_exact:
                 event.anomalies.append("wrong_size")
-        if not has_payloads:
+        if payloads == "none":
             return event
 
         if record.result is None:
@@ -83,9 +83,15 @@ class Decoder:
             event.payload = "unknown_layout"
         else:
             event.payload = self._decode_payload(record, event, operation, layout, size)
+        if payloads == "envelopes" and "unreadable_block" in event.anomalies:
+            event.anomalies.remove("unreadable_block")  # this source never has one
         if event.results and (changed := changed_inputs(event, is_uvm)):
             event.changed_inputs = changed
             event.anomalies.append("input_changed")
+        if record.copies_differ:
+            # The event shows the driver's copy. Which of its fields differed is not recorded.
+            event.changed_inputs = [*event.changed_inputs, "params" if is_uvm else "block"]
+            event.anomalies.append("copies_differ")
         return event
 
     def _decode_payload(
@@ -150,8 +156,7 @@ class Decoder:
             return False
         command = event.control_id = params["cmd"]
         control = self._table.controls.get(command)
-        if control:
-            event.control, event.privilege = control.name, control.privilege
+        event.control, event.privilege = _name_and_privilege(control)
         interface = command >> 16
         # NV0041 is the interface of memory, whatever class has that number.
         named = None if interface == Class.CLIENT else self.class_name(interface)
@@ -177,8 +182,7 @@ class Decoder:
         """True if nothing of the block is lost."""
         event.class_id = params["hClass"]
         known = self._table.classes.get(params["hClass"])
-        if known:
-            event.class_, event.privilege = known.name, known.privilege
+        event.class_, event.privilege = _name_and_privilege(known)
         if not params.get("pAllocParms"):
             return True
         if params.get("flags", 0) & SERIALISED_ALLOC:
@@ -193,8 +197,7 @@ class Decoder:
     ) -> bool:
         given = record.block_after if record.block_before is None else record.block_before
         if given is None:
-            if record.pid is not None:  # a sniffer's log has neither processes nor blocks
-                event.anomalies.append("unreadable_block")
+            event.anomalies.append("unreadable_block")
             return False
         block = params["block"] = self._read(layout, given)
         if event.results is not None and record.block_after not in (None, given):
@@ -208,6 +211,10 @@ def mark_binary_api(event: DriverIoctl, class_id: int | None) -> None:
         event.route, event.privilege = "binary_api", event.privilege or "user"
     elif class_id == Class.ADMIN_BINARY_API:
         event.route, event.privilege = "binary_api", "admin"
+
+
+def _name_and_privilege(operation: Operation | None) -> tuple[str | None, Privilege | None]:
+    return (operation.name, operation.privilege) if operation else (None, None)
 
 
 def _layout(operation: Operation | None, stated_size: int | None) -> tuple[int, int | None]:

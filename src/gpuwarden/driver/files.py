@@ -1,4 +1,7 @@
-"""Open files that hold something of their own: exported objects, or a UVM address space."""
+"""Open files that hold something of their own: exported objects, or a UVM address space.
+
+The sensor never gives two files one number, so a loss of records casts no doubt on these.
+"""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -22,7 +25,6 @@ class Exported(NamedTuple):
 
 @dataclass(slots=True)
 class Contents:
-    epoch: int
     # Whoever has the file can add to it, which must not hide who filled it first.
     owners: dict[Tenant, Actor] = field(default_factory=dict)
     client: int | None = None
@@ -42,8 +44,7 @@ class OpenFiles:
         contents = self.contents(file)
         if contents is None:
             return Party()
-        is_in_doubt = contents.epoch != self._graph.epoch
-        owners = (party_for(caller, owner, is_in_doubt) for owner in contents.owners.values())
+        owners = (party_for(caller, owner) for owner in contents.owners.values())
         party = farthest(owners) or Party()
         party.client = contents.client
         return party
@@ -51,22 +52,17 @@ class OpenFiles:
     def fill(self, file: int, owner: Actor, client: int | None, exports: list[Exported]) -> None:
         tenant = tenant_of(owner)
         contents = self._files.get(file)
-        if contents is None or contents.epoch != self._graph.epoch:
-            contents = Contents(self._graph.epoch, client=client)
+        if contents is None:
+            contents = Contents(client=client)
             self._count(self._files.put(tenant, file, contents))
         if len(contents.owners) < OWNERS_PER_FILE:
             contents.owners.setdefault(tenant, owner)
         contents.exports += exports[: EXPORTS_PER_FILE - len(contents.exports)]
 
-    def address_space_used(self, file: int, user: Actor, is_initialisation: bool) -> None:
-        """Only the first initialisation makes an owner. The owner's own calls end any doubt."""
-        contents = self._files.get(file)
-        if contents and contents.epoch == self._graph.epoch:
-            return
-        if is_initialisation:
-            self.fill(file, user, None, [])
-        elif contents and self.owner(file, user).relation == "same_process":
-            contents.epoch = self._graph.epoch
+    def address_space_initialised(self, file: int, creator: Actor) -> None:
+        """The driver lets this be repeated, but only the first time makes an owner."""
+        if self._files.get(file) is None:
+            self.fill(file, creator, None, [])
 
     def closed(self, file: int) -> None:
         self._files.pop(file)

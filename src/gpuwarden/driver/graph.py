@@ -82,6 +82,7 @@ class ObjectGraph:
         self._object_quota = Quota(OBJECTS_PER_TENANT, OBJECT_LIMIT)
         self._serials = count()
         self.epoch = 0  # how often records were lost
+        self.sees_closes = False
         self.untracked = 0
 
     def client(self, handle: int) -> Client | None:
@@ -111,6 +112,9 @@ class ObjectGraph:
         client.confirmed_in = self.epoch
         self._clients.move_to_end(client.handle)
 
+    def doubt(self, client: Client) -> None:
+        client.confirmed_in = self.epoch - 1
+
     def add_client(
         self, handle: int, owner: Actor | None, holder: Actor, file: int | None
     ) -> Client | None:
@@ -134,10 +138,10 @@ class ObjectGraph:
         if handle in (0, client.handle):
             return None
         self.remove_object(client, handle)
-        parent = None if parent_handle == handle else self.find_or_adopt(client, parent_handle)
         if not self._make_room(self._object_quota, client.tenant, client):
             return None
         self._object_quota.take(client.tenant)
+        parent = None if parent_handle == handle else self.find_or_adopt(client, parent_handle)
         device = parent.device if parent and class_id != Class.DEVICE else GpuRef()
         added = client.objects[handle] = GpuObject(handle, class_id, parent, device)
         if parent:

@@ -17,17 +17,19 @@ from gpuwarden.driver.sharing import Sharing
 from gpuwarden.model.events import Event, moment
 from gpuwarden.model.events.driver import Cause, ContextCreated, ContextDestroyed, DriverOpened
 from gpuwarden.model.identity import Actor, Gpu
-from gpuwarden.model.records import DriverClose, DriverOpen, Ioctl, ProcessExit
+from gpuwarden.model.records import DriverClose, DriverOpen, Ioctl, Payloads, ProcessExit
 from gpuwarden.model.text import counted
 
 # Most calls are controls, and only these change what is known.
 TRACKED = frozenset((*NAMING_CONTROLS, *EXPORTS, *IMPORTS))
+# These losses cannot have hidden a call or an exit.
+HOOK_LOSSES = ("unresolved", "incomplete")
 
 
 class DriverLayer:
     def __init__(self, forced_version: str | None) -> None:
         self.version = forced_version
-        self.has_payloads = True
+        self.payloads: Payloads = "full"
         self._forced = forced_version is not None
         self._decoder: Decoder | None = None
         self._unreadable = 0
@@ -67,7 +69,7 @@ class DriverLayer:
 
     def called(self, record: Ioctl, actor: Actor) -> Iterable[Event]:
         decoder = self._decoder = self._decoder or self._new_decoder()
-        event = decoder.decode(record, actor, self.has_payloads)
+        event = decoder.decode(record, actor, self.payloads)
         self._unreadable += event.payload == "unreadable"
         self._unreadable_blocks += "unreadable_block" in event.anomalies
         call = Call(record, actor, event)
@@ -79,14 +81,15 @@ class DriverLayer:
         self._ownerless += party is not None and party.process is None
         if event.control_id is not None and not (event.grant or event.control_id in TRACKED):
             return (event, *self._take_ended(record.time)) if self._ended else (event,)
-        if call.uvm is not None and record.file is not None:
-            self._files.address_space_used(record.file, actor, call.uvm == Uvm.INITIALIZE)
+        if call.uvm == Uvm.INITIALIZE and record.file is not None:
+            self._files.address_space_initialised(record.file, actor)
         self._gpus.observe(call)
         effect = self._lifecycle.apply(call, decoder) or self._sharing.apply(call, decoder)
         ended = self._take_ended(record.time)
         return (event, *ended, effect) if effect else (event, *ended)
 
     def closed(self, record: DriverClose, actor: Actor) -> Iterable[Event]:
+        self._graph.sees_closes = True
         self._forget_file(record.file)
         return self._take_ended(record.time)
 
@@ -94,8 +97,9 @@ class DriverLayer:
         self._graph.process_exited(record.pid)
         return self._take_ended(record.time)
 
-    def records_lost(self) -> None:
-        self._graph.epoch += 1
+    def records_lost(self, cause: str) -> None:
+        if cause not in HOOK_LOSSES:
+            self._graph.epoch += 1
 
     def losses(self) -> dict[str, int]:
         return {"driver_objects_untracked": self._graph.untracked + self._files.forgotten}

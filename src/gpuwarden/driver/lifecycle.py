@@ -9,6 +9,7 @@ from gpuwarden.driver.decoder import Decoder
 from gpuwarden.driver.gpus import GpuNames
 from gpuwarden.driver.graph import Client, GpuObject, ObjectGraph
 from gpuwarden.driver.numbers import Class, Escape, Family
+from gpuwarden.driver.parties import party_for
 from gpuwarden.driver.structs import Fields
 from gpuwarden.model.events import Event
 from gpuwarden.model.events.driver import ContextCreated, Location, MemoryAllocated
@@ -48,7 +49,7 @@ class Lifecycle:
         answer = call.at_exit()
         handle = answer.get("hObjectNew", 0)
         if class_id in Class.CLIENTS:
-            if handle:
+            if handle and not self._is_claim_on_another(call, handle):
                 self._graph.add_client(handle, call.actor, call.actor, call.record.file)
             return None
         client = call.client
@@ -63,6 +64,25 @@ class Lifecycle:
         if client and family == Family.GRAPHICS:
             client.has_graphics = True
         return self._compute_allocated(call, client) if family == Family.COMPUTE else None
+
+    def _is_claim_on_another(self, call: Call, handle: int) -> bool:
+        """Marks an answer that the driver cannot have given: another tenant's live client.
+
+        Answers are read from the caller's memory, so it could otherwise pose as any owner. Where
+        closes go unseen, the same thing may be an honest reuse of the handle.
+        """
+        graph = self._graph
+        known = graph.client(handle)
+        if known is None or known.file is None or not graph.sees_closes:
+            return False
+        holder = party_for(call.actor, known.owner, graph.is_in_doubt(known))
+        if holder.relation != "foreign":
+            return False
+        holder.client = handle
+        call.event.target = holder
+        call.event.anomalies.append("handle_in_use")
+        graph.doubt(known)
+        return True
 
     def _add(self, call: Call, handle: int, class_id: int) -> GpuObject | None:
         if call.client is None:

@@ -33,7 +33,7 @@ def relation_between(caller: Actor, other: Actor) -> Relation:
     return "same_pod" if ours.pod_uid and ours.pod_uid == theirs.pod_uid else "foreign"
 
 
-def party_for(caller: Actor, other: Actor | None, is_in_doubt: bool) -> Party:
+def party_for(caller: Actor, other: Actor | None, is_in_doubt: bool = False) -> Party:
     """`is_in_doubt` says that records were lost since `other` was last seen to be the owner."""
     if other is None:
         return Party()

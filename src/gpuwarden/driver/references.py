@@ -18,19 +18,26 @@ _IN_ESCAPES: dict[int | None, _Naming] = {
 _IN_UVM: dict[int | None, _Naming] = {
     Uvm.REGISTER_GPU_VASPACE: ("map", "hClient", "hVaSpace"),
     Uvm.REGISTER_CHANNEL: ("channels", "hClient", "hChannel"),
+    Uvm.UNREGISTER_CHANNEL: ("channels", "hClient", "hChannel"),
     Uvm.MAP_EXTERNAL_ALLOCATION: ("map", "hClient", "hMemory"),
+    Uvm.ALLOC_DEVICE_P2P: ("map", "hClient", "hMemory"),
     Uvm.REGISTER_GPU: ("map", "hClient", "hSmcPartRef"),
 }
 _IN_CLASSES: dict[int | None, _Naming] = {
     Class.DEVICE: ("map", "hClientShare", ""),  # shares that client's address space
+    Class.FABRIC_LINEAR_MEMORY: ("map", "hExportClient", "hExportHandle"),
     Class.DEBUGGER: ("debug", "hAppClient", "hClass3dObject"),
     Class.DEVICE_PROFILER: ("profile", "hClientTarget", "hContextTarget"),
 }
 _IN_CONTROLS: dict[int | None, _Naming] = {
     Control.EXEC_REG_OPS: ("registers", "hClientTarget", "hChannelTarget"),
+    Control.EXEC_REG_OPS_VGPU: ("registers", "hClientTarget", "hChannelTarget"),
+    Control.EXEC_REG_OPS_NOPTRS: ("registers", "hClientTarget", "hChannelTarget"),
     Control.MIGRATABLE_OPS: ("registers", "hClientTarget", "hChannelTarget"),
     Control.DISABLE_CHANNELS: ("channels", "hClientList", "hChannelList"),
     Control.DISABLE_CHANNELS_FOR_KEY_ROTATION: ("channels", "hClientList", "hChannelList"),
+    Control.ZCULL_MODE: ("channels", "hShareClient", "hShareChannel"),
+    Control.SETUP_BIND: ("channels", "hClient", "hChannel"),
     Control.ZCULL_BIND: ("channels", "hClient", "hChannel"),
     Control.PM_BIND: ("channels", "hClient", "hChannel"),
     Control.PREEMPTION_BIND: ("channels", "hClient", "hChannel"),

@@ -121,6 +121,8 @@ def _ioctl(event: DriverIoctl) -> str:
 
 def _remarks(event: DriverIoctl) -> list[str]:
     remarks = [anomaly.replace("_", " ") for anomaly in event.anomalies]
+    if event.changed_inputs:
+        remarks.append(f"changed: {', '.join(event.changed_inputs)}")
     if event.payload in PAYLOAD_REMARKS:
         remarks.append(PAYLOAD_REMARKS[event.payload])
     if event.wrapped:

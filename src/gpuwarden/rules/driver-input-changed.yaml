@@ -3,11 +3,12 @@ id: driver-input-changed
 title: An ioctl's input changed while the driver had it
 severity: medium
 description: >
-  A field that the driver leaves alone differed between entry and exit. Another thread was rewriting
-  the argument, which is how a call is hidden from a monitor.
+  A field that the driver leaves alone differed between entry and exit, or the driver's own copy
+  differed from what the caller's memory had shown. Another thread was rewriting the argument, which
+  is how a call is hidden from a monitor.
 events: [driver.ioctl]
 match:
-  anomalies: input_changed
+  anomalies: [input_changed, copies_differ]
 message: >
   {process.comm} (pid {process.pid}) in {container.id|process.role} changed {changed_inputs} during
   {control|class|name} (result {status|error|outcome}).
@@ -18,5 +19,6 @@ references: [CWE-367]
 examples:
   match:
     - {anomalies: [input_changed], changed_inputs: [cmd]}
+    - {anomalies: [copies_differ], changed_inputs: [block]}
   benign:
     - results: {hObjectNew: 1}

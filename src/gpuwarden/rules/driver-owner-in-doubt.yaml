@@ -10,6 +10,7 @@ match:
   any:
     - {target.relation: foreign_before_loss, target.repeat: false}
     - {owner.relation: foreign_before_loss, owner.repeat: false}
+escalate: {to: medium, when: {outcome: succeeded}}
 message: >
   {process.comm} (pid {process.pid}) in {container.id|process.role} sent {control|class|name} for an
   object last known to be that of {target.process.comm|owner.process.comm} in

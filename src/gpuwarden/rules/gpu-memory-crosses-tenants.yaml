@@ -10,6 +10,7 @@ match:
   target: {exists: true}
   target.access: [duplicate, import, map]
   target.relation: foreign
+  target.repeat: false
 escalate: {to: high, when: {outcome: succeeded}}
 message: >
   {process.comm} (pid {process.pid}) in {container.id|process.role} asked to {target.access} a GPU
@@ -26,3 +27,4 @@ examples:
   benign:
     - target: {access: import, relation: same_pod}
     - target: {access: duplicate, relation: unknown}
+    - target: {access: map, relation: foreign, repeat: true}

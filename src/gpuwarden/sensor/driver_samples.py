@@ -9,6 +9,10 @@ NODE_NAMES: dict[int, str] = {
     Node.UVM: devices.UVM,
     Node.UVM_TOOLS: devices.UVM_TOOLS,
 }
+CONTROL_ESCAPE = 0x2A
+COMMAND = slice(8, 12)
+# Under confidential computing these return a channel's keys, which must not reach a capture.
+KEY_CONTROLS = (layouts.U32.pack(0xC56F010B), layouts.U32.pack(0xC56F010C))
 
 
 def driver_open(sample: bytes, time: int) -> records.DriverOpen:
@@ -27,6 +31,18 @@ def ioctl(sample: bytes, time: int) -> records.Ioctl:
     )
     entry = layouts.IOCTL.size
     exit_ = entry + argument + block
+    # None is what could not be read. What the sensor knew no size for is empty.
+    before, after, block_before, block_after = (
+        sample[start : start + length] if flags & flag or not length else None
+        for start, length, flag in (
+            (entry, argument, IoctlFlag.ARGUMENT_BEFORE),
+            (exit_, argument, IoctlFlag.ARGUMENT_AFTER),
+            (entry + argument, block, IoctlFlag.BLOCK_BEFORE),
+            (exit_ + argument, block, IoctlFlag.BLOCK_AFTER),
+        )
+    )
+    if number == CONTROL_ESCAPE and _asks_for_keys(node, before, after):
+        block_before = block_after = b""
     return records.Ioctl(
         time,
         pid,
@@ -35,10 +51,10 @@ def ioctl(sample: bytes, time: int) -> records.Ioctl:
         number,
         size,
         result if flags & IoctlFlag.RETURNED else None,
-        sample[entry : entry + argument] if flags & IoctlFlag.ARGUMENT_BEFORE else None,
-        sample[exit_ : exit_ + argument] if flags & IoctlFlag.ARGUMENT_AFTER else None,
-        sample[entry + argument : exit_] if flags & IoctlFlag.BLOCK_BEFORE else None,
-        sample[exit_ + argument :] if flags & IoctlFlag.BLOCK_AFTER else None,
+        before,
+        after,
+        block_before,
+        block_after,
         bool(flags & IoctlFlag.WRAPPED),
         file,
         named or None,
@@ -46,6 +62,10 @@ def ioctl(sample: bytes, time: int) -> records.Ioctl:
         bool(flags & IoctlFlag.KERNEL_COPY),
         bool(flags & IoctlFlag.COPIES_DIFFER),
     )
+
+
+def _asks_for_keys(node: int, before: bytes | None, after: bytes | None) -> bool:
+    return node == Node.CONTROL and (before or after or b"")[COMMAND] in KEY_CONTROLS
 
 
 def _device(node: int, minor: int) -> str:

@@ -67,8 +67,6 @@ class Uprobes:
     def probe_running(self, pids: Iterable[int]) -> Iterator[Gap]:
         for pid in pids:
             yield from self.probe_mapped(pid, None)
-            if pid in self._used_by:
-                self._users.update(U32.pack(pid), b"\1")
 
     def probe_mapped(self, pid: int, just_mapped: str | None) -> Iterator[Gap]:
         failure = "its process had already let go of it"
@@ -78,6 +76,8 @@ class Uprobes:
             mapped = {}
             if error.errno not in (errno.ENOENT, errno.ESRCH):
                 failure = reason(error)
+        if mapped and not just_mapped:  # it was mapped before the kernel's programs looked
+            self._users.update(U32.pack(pid), b"\1")
         for key, (file, name) in mapped.items():
             is_new = key not in self._libraries
             try:

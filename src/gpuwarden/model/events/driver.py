@@ -17,6 +17,8 @@ Anomaly = Literal[
     "unreadable_block",
     "serialised",
     "input_changed",
+    "copies_differ",
+    "handle_in_use",
     "never_returned",
 ]
 # From the nearest to the farthest.
