@@ -76,7 +76,9 @@ def test_the_first_ioctls_are_decoded(seen):
     ]
     assert calls[2]["class"] == "NV01_ROOT"
     assert calls[3]["control"] == "NV0000_CTRL_CMD_SYSTEM_GET_BUILD_VERSION"
-    assert (calls[3]["payload"], calls[3]["params"]["block"]["sizeOfStrings"]) == ("whole", 0)
+    block = calls[3]["params"]["block"]
+    buffers = sorted(block[f"p{name}Buffer"] for name in ("DriverVersion", "Version", "Title"))
+    assert 0 < block["sizeOfStrings"] <= min(buffers[1] - buffers[0], buffers[2] - buffers[1])
     assert not any(call["anomalies"] for call in seen.report.events("driver.ioctl"))
     assert seen.report.findings == []
 

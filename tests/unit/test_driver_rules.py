@@ -1,9 +1,13 @@
 """The built-in driver rules, from records of calls to findings."""
 
+import re
+
 import pytest
 
 from gpuwarden.driver.abi import known_versions
 from tests.support import ioctls
+from tests.support.analysis import BUILT_IN_RULES
+from tests.support.needs import ROOT
 from tests.unit import calls
 from tests.unit.calls import (
     CHANNEL,
@@ -366,3 +370,13 @@ def test_guessing_the_source_of_a_duplicate_but_not_untidy_frees():
 def test_fuzzing(make):
     assert alone(lambda c: [make(c, n) for n in range(31)]) == []
     assert alone(lambda c: [make(c, n) for n in range(90)]) == [("driver-ioctl-fuzzing", "medium")]
+
+
+def test_the_manual_lists_every_rule_with_its_severity():
+    rows = re.findall(
+        r"^\| `([a-z-]+)` \| (low|medium|high)\b", (ROOT / "docs/driver.md").read_text(), re.M
+    )
+    kinds = {"driver.ioctl", "driver.burst", "gpu.context_create"}
+    assert dict(rows) == {
+        r.id: str(r.severity) for r in BUILT_IN_RULES if kinds.issuperset(r.kinds)
+    }

@@ -87,13 +87,16 @@ def test_memory_and_the_gpu_of_a_real_context(data):
     assert analysed.of("gpu.context_create")[0].gpu.uuid in first_gpu
 
 
-def test_the_share_of_undocumented_controls_that_the_docs_give(data):
-    report = cli.replay(data / "recordings/ioctl-payload/matmul.jsonl.gz", *VERSIONS[1])
+@pytest.mark.parametrize(
+    ("workload", "expected"), [("cu_init", (9, 178, [3, 49])), ("matmul", (11, 296, [5, 62]))]
+)
+def test_the_share_of_undocumented_controls_that_the_docs_give(data, workload, expected):
+    report = cli.replay(data / f"recordings/ioctl-payload/{workload}.jsonl.gz", *VERSIONS[1])
     controls = [event for event in report.events("driver.ioctl") if event["control_id"]]
     unnamed = [event for event in controls if event["control"] is None]
     assert all(event["interface"] for event in unnamed)
     numbers = [len({event["control_id"] for event in group}) for group in (unnamed, controls)]
-    assert (len(unnamed), len(controls), numbers) == (11, 296, [5, 62])
+    assert (len(unnamed), len(controls), numbers) == expected
 
 
 @pytest.mark.parametrize(
