@@ -65,7 +65,7 @@ def nvidia_smi():
     packages = ["nvidia-smi", "libnvidia-ml1"]
     folder = debian.cached("nvidia-smi", lambda target: debian.unpack(packages, target))
     library = next(folder.rglob("libnvidia-ml.so.1"))
-    binary = next(path for path in folder.rglob("nvidia-smi") if path.is_file())
+    binary = next(path for path in folder.rglob("nvidia-smi") if os.access(path, os.X_OK) and path.is_file())
     return ["env", f"LD_LIBRARY_PATH={library.parent}", binary]
 
 

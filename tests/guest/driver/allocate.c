@@ -76,11 +76,11 @@ static u32 attach_debugger(struct object *client, u32 *parameters)
 }
 
 // Acts on the parameters of the few classes whose parameters matter to the books.
-static u32 construct(struct object *parent, struct resource *resource, u32 *parameters)
+static u32 construct(struct object *parent, struct content *content, u32 *parameters)
 {
-	switch (resource->class) {
+	switch (content->class) {
 	case DEVICE:
-		resource->gpu = parameters[0];
+		content->gpu = parameters[0];
 		return parameters[0] < gpu_count ? NV_OK : INVALID_ARGUMENT;
 	case DEBUGGER:
 		return attach_debugger(parent->client, parameters);
@@ -93,7 +93,7 @@ static u32 construct(struct object *parent, struct resource *resource, u32 *para
 
 static u32 add_child(struct opened *caller, struct new_object *new, enum gate gate, u32 *parameters)
 {
-	struct resource resource = { new->class };
+	struct content content = { new->class };
 	struct object *parent;
 	u32 status = reach_object(caller, new->client, new->parent, &parent);
 
@@ -102,10 +102,10 @@ static u32 add_child(struct opened *caller, struct new_object *new, enum gate ga
 	if (!passes(gate))
 		return INSUFFICIENT_PERMISSIONS;
 	if (new->class != DEVICE)
-		resource.gpu = parent->resource.gpu;
+		content.gpu = parent->content.gpu;
 	if (parameters)
-		status = construct(parent, &resource, parameters);
-	return status ?: add_object(parent, &new->handle, resource);
+		status = construct(parent, &content, parameters);
+	return status ?: add_object(parent, &new->handle, content);
 }
 
 // More lenient than RM, to keep tests short: parameters are optional, and any parent will do.

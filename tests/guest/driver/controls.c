@@ -87,7 +87,7 @@ static bool serves(u32 class, u32 interface)
 static u32 answer(struct request *request, u32 command)
 {
 	const struct control *control = find_control(command);
-	u32 class = request->object->resource.class, interface = INTERFACE(command);
+	u32 class = request->object->content.class, interface = INTERFACE(command);
 
 	if (class == BINARY_API || class == PRIVILEGED_BINARY_API)
 		return NV_OK;

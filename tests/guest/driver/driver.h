@@ -34,7 +34,7 @@ enum {
 enum { RIGHT_TO_DUPLICATE = 1, RIGHT_TO_DEBUG = 4 };
 
 // What an object is, apart from its place in a tree. A duplicate or an export copies this.
-struct resource {
+struct content {
 	u32 class;
 	int gpu; // RM's instance number, which need not be the minor
 };
@@ -43,7 +43,7 @@ struct object {
 	struct list_head link;
 	struct object *client, *parent; // a client is its own
 	u32 handle;
-	struct resource resource;
+	struct content content;
 	struct policy policies[MOST_POLICIES];
 	bool doomed;
 	// Of clients only.
@@ -56,7 +56,7 @@ struct object {
 struct opened {
 	unsigned int minor;
 	struct file *control; // set by REGISTER_FD
-	struct resource *exports;
+	struct content *exports;
 	bool may_map;
 };
 
@@ -91,7 +91,7 @@ int run_escape(struct opened *caller, u32 escape, void *call, u32 size);
 struct object *find_object(u32 client, u32 handle);
 u32 reach_object(struct opened *caller, u32 client, u32 handle, struct object **found);
 u32 add_client(struct opened *caller, u32 *handle);
-u32 add_object(struct object *parent, u32 *handle, struct resource resource);
+u32 add_object(struct object *parent, u32 *handle, struct content content);
 u32 free_object(struct opened *caller, u32 client, u32 handle);
 void free_clients_of(struct opened *owner);
 

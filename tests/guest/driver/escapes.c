@@ -72,7 +72,7 @@ static u32 map_memory(struct opened *caller, struct map_call *call)
 
 	if (status)
 		return status;
-	if (memory->resource.class == REGISTER_APERTURE && !capable(CAP_SYS_ADMIN))
+	if (memory->content.class == REGISTER_APERTURE && !capable(CAP_SYS_ADMIN))
 		return INSUFFICIENT_PERMISSIONS;
 	call->address = 0xd0000000 + call->offset;
 	return let_file_map(call->fd);

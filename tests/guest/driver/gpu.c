@@ -54,7 +54,7 @@ static const u32 engines[] = { 1, 9, 10 }; // graphics, and two for copies
 
 static int gpu_of(struct request *request)
 {
-	return request->object->resource.gpu;
+	return request->object->content.gpu;
 }
 
 static void look_up(struct fact *asked, u32 count, const u32 *facts, u32 known)
@@ -257,6 +257,8 @@ const struct control gpu_controls[] = {
 	{ 0x20800119 }, // simulation
 	{ 0x20800123, sizeof(struct list_elsewhere), get_engines },
 	{ 0x20800131 }, // compute mode
+	{ 0x20800145 }, // reserve the GPU for compute
+	{ 0x20800146 }, // and release it
 	{ 0x2080014a, sizeof(struct gid_info), get_uuid },
 	{ 0x20800170, 4 + sizeof(engines), get_engines_v2 },
 	{ 0x2080018d }, // processes

@@ -231,8 +231,9 @@ static const struct file_operations tools_operations = {
 
 static ENTRY_POINT int uvm_open_entry(struct inode *inode, struct file *file)
 {
+	// Both belong to this module, so the file's hold on it carries over.
 	if (iminor(inode) == TOOLS_MINOR)
-		replace_fops(file, fops_get(&tools_operations));
+		file->f_op = &tools_operations;
 	return 0;
 }
 

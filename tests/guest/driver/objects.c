@@ -36,13 +36,13 @@ u32 reach_object(struct opened *caller, u32 client, u32 handle, struct object **
 	return *found ? NV_OK : INVALID_OBJECT_HANDLE;
 }
 
-static struct object *append(u32 handle, struct resource resource)
+static struct object *append(u32 handle, struct content content)
 {
 	struct object *object = kzalloc(sizeof(*object), GFP_KERNEL);
 
 	if (object) {
 		object->handle = handle;
-		object->resource = resource;
+		object->content = content;
 		list_add_tail(&object->link, &objects);
 	}
 	return object;
@@ -55,7 +55,7 @@ u32 add_client(struct opened *caller, u32 *handle)
 
 	for (*handle = CLIENT_BASE + 1; find_object(*handle, *handle);)
 		++*handle;
-	client = append(*handle, (struct resource){ ROOT_CLIENT, NO_GPU });
+	client = append(*handle, (struct content){ ROOT_CLIENT, NO_GPU });
 	if (!client)
 		return NO_MEMORY;
 	client->client = client->parent = client;
@@ -66,7 +66,7 @@ u32 add_client(struct opened *caller, u32 *handle)
 }
 
 // A handle of zero asks the driver to choose one.
-u32 add_object(struct object *parent, u32 *handle, struct resource resource)
+u32 add_object(struct object *parent, u32 *handle, struct content content)
 {
 	u32 client = parent->client->handle;
 	struct object *object;
@@ -76,7 +76,7 @@ u32 add_object(struct object *parent, u32 *handle, struct resource resource)
 			++*handle;
 	if (find_object(client, *handle))
 		return INSERT_DUPLICATE_NAME;
-	object = append(*handle, resource);
+	object = append(*handle, content);
 	if (!object)
 		return NO_MEMORY;
 	object->client = parent->client;

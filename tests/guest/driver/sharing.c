@@ -101,7 +101,7 @@ u32 duplicate(struct opened *caller, struct dup_call *call)
 		return INVALID_ARGUMENT;
 	if (!has_right(parent->client, source, RIGHT_TO_DUPLICATE))
 		return INSUFFICIENT_PERMISSIONS;
-	return add_object(parent, &call->handle, source->resource);
+	return add_object(parent, &call->handle, source->content);
 }
 
 static struct object *own_object(struct request *request, u32 handle)
@@ -133,7 +133,7 @@ static u32 export(struct request *request, int fd, u32 *handles, u32 first, u32 
 		return INVALID_PARAMETER;
 	carrier = file->private_data;
 	if (!carrier->exports)
-		carrier->exports = kcalloc(MOST_EXPORTS, sizeof(struct resource), GFP_KERNEL);
+		carrier->exports = kcalloc(MOST_EXPORTS, sizeof(struct content), GFP_KERNEL);
 	if (!carrier->exports)
 		status = NO_MEMORY;
 	else if (first + count > MOST_EXPORTS)
@@ -142,7 +142,7 @@ static u32 export(struct request *request, int fd, u32 *handles, u32 first, u32 
 		struct object *object = own_object(request, handles[i]);
 
 		if (object)
-			carrier->exports[first + i] = object->resource;
+			carrier->exports[first + i] = object->content;
 		else if (handles[i])
 			status = OBJECT_NOT_FOUND;
 	}
@@ -154,7 +154,7 @@ static u32 export(struct request *request, int fd, u32 *handles, u32 first, u32 
 static u32 import(struct object *parent, int fd, u32 *handles, u32 first, u32 count)
 {
 	struct file *file = get_driver_file(fd);
-	struct resource *exports;
+	struct content *exports;
 	u32 i, status = NV_OK;
 
 	if (!file)

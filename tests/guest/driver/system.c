@@ -94,6 +94,24 @@ static u32 get_probed_ids(struct request *request)
 	return get_attached_ids(request);
 }
 
+struct active_devices {
+	u32 count;
+	struct { u32 id, gpu_instance, compute_instance; } devices[256];
+};
+
+static u32 get_active_devices(struct request *request)
+{
+	struct active_devices *block = request->block;
+	int gpu;
+
+	block->count = gpu_count;
+	for (gpu = 0; gpu < gpu_count; gpu++) {
+		block->devices[gpu].id = gpu_id(gpu);
+		block->devices[gpu].gpu_instance = block->devices[gpu].compute_instance = NO_ID;
+	}
+	return NV_OK;
+}
+
 struct id_info_start { u32 id, flags, device_instance, subdevice_instance; };
 struct id_info_end { u32 sli_status, board, gpu_instance, numa_node; };
 
@@ -144,19 +162,19 @@ static u32 get_uuid_from_id(struct request *request)
 	return NV_OK;
 }
 
-struct address_space { u32 handle, flags, type; };
+struct placement { u32 handle, flags, type; };
 
 static u32 get_address_space(struct request *request)
 {
-	struct address_space *block = request->block;
+	struct placement *block = request->block;
 	struct object *object = find_object(request->object->client->handle, block->handle);
 
 	if (!object)
 		return OBJECT_NOT_FOUND;
-	if (object->resource.class == SYSTEM_MEMORY || object->resource.class == CALLERS_PAGES)
+	if (object->content.class == SYSTEM_MEMORY || object->content.class == CALLERS_PAGES)
 		block->type = IN_SYSTEM_MEMORY;
 	else
-		block->type = object->resource.class == VIDEO_MEMORY ? IN_VIDEO_MEMORY : IN_REGISTERS;
+		block->type = object->content.class == VIDEO_MEMORY ? IN_VIDEO_MEMORY : IN_REGISTERS;
 	return NV_OK;
 }
 
@@ -182,7 +200,8 @@ const struct control system_controls[] = {
 	{ 0x275, sizeof(struct uuid_from_id), get_uuid_from_id },
 	{ 0x279 }, // drain state
 	{ 0x27b }, // memory operations
+	{ 0x288, sizeof(struct active_devices), get_active_devices },
 	{ 0xa04 }, // boost groups
-	{ 0xd01, sizeof(struct address_space), get_address_space },
+	{ 0xd01, sizeof(struct placement), get_address_space },
 	{},
 };
