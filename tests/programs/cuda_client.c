@@ -3,9 +3,27 @@
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
+#define HASTE 50
+#define ALLOCATION (96 << 20)
+
 static void *library;
+
+// Takes the place of libc's. The stand-in finishes no GPU work, and libcuda gives up on each piece
+// only after a second.
+int clock_gettime(clockid_t clock, struct timespec *now)
+{
+	if (syscall(SYS_clock_gettime, clock, now))
+		return -1;
+	if (clock == CLOCK_MONOTONIC_RAW) {
+		now->tv_sec = now->tv_sec * HASTE + now->tv_nsec / (1000000000 / HASTE);
+		now->tv_nsec = now->tv_nsec % (1000000000 / HASTE) * HASTE;
+	}
+	return 0;
+}
 
 static void step(const char *name, void *first, long second, long third)
 {
@@ -21,6 +39,7 @@ int main(int count, char **words)
 {
 	unsigned char uuid[16];
 	char name[64];
+	void *context, *address;
 	size_t memory;
 	int gpus;
 
@@ -37,7 +56,8 @@ int main(int count, char **words)
 	for (size_t i = 0; i < sizeof(uuid); i++)
 		printf("%02x", uuid[i]);
 	printf("\n");
-	if (count > 2)
-		step("cuCtxCreate_v2", &(void *){ NULL }, 0, 0);
+	step("cuCtxCreate_v2", &context, 0, 0);
+	step("cuMemAlloc_v2", &address, ALLOCATION, 0);
+	step("cuCtxDestroy_v2", context, 0, 0);
 	return 0;
 }

@@ -12,7 +12,7 @@ PROGRAMS = {
     "sender": ("tests/programs/sender.c", STATIC),
     "hook": ("tests/programs/hook.c", ("-pthread",)),
     "loader": ("tests/programs/loader.c", ()),
-    "cuda_client": ("tests/programs/cuda_client.c", ()),
+    "cuda_client": ("tests/programs/cuda_client.c", ("-rdynamic",)),
     "libcuda.so.1": ("tests/programs/stand_in_libcuda.c", LIBRARY),
     "libanswer.so": ("tests/programs/answer.c", LIBRARY),
 }

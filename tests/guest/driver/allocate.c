@@ -43,6 +43,7 @@ static const struct known_class {
 	{ DEBUGGER, ANYONE, 12 },
 	{ PROFILER, PROFILING, 8 }, { 0xb1cc, PROFILING, 4 }, { 0x90cc, PROFILING },
 	{ 0x05, ANYONE, 24 }, { 0x79, ANYONE, 24 }, // events
+	{ 0xde, ANYONE, 4, 545, 8 },                // a page of readings
 	{ 0x208f, ANYONE },                         // diagnostics
 	{ 0x503c, ANYONE, 4 },                      // third-party P2P
 	{ 0x900e, ANYONE },                         // MPS
@@ -71,7 +72,7 @@ static u32 attach_debugger(struct object *client, u32 *parameters)
 	struct object *target = find_object(parameters[1] ?: client->handle, parameters[2]);
 
 	if (!target)
-		return OBJECT_NOT_FOUND;
+		return INVALID_OBJECT_PARENT;
 	return has_right(client, target, RIGHT_TO_DEBUG) ? NV_OK : INSUFFICIENT_PERMISSIONS;
 }
 

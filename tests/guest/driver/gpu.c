@@ -244,13 +244,21 @@ static u32 get_sm_order(struct request *request)
 	return NV_OK;
 }
 
+// libcuda sends this once it has waited a second for a channel. Nothing here runs a channel's work.
+static u32 service_interrupts(struct request *request)
+{
+	return GPU_IS_LOST;
+}
+
 const struct control gpu_controls[] = {
 	{ 0x800201, sizeof(struct list_elsewhere), get_classes },
 	{ 0x800280, 4, count_subdevices },
 	{ 0x800289 }, // virtualisation mode
+	{ 0x800288 }, // persistence mode
 	{ 0x800292, 4 + sizeof(classes), get_classes_v2 },
 	{ 0x801307 }, // capabilities of the memory
 	{ 0x801402 }, // and of the host interface
+	{ 0x80170d }, // ids of channels
 	{ 0x20800102, 4, get_gpu_facts },
 	{ 0x20800110, 68, get_name },
 	{ 0x20800111, 64, get_short_name },
@@ -262,8 +270,12 @@ const struct control gpu_controls[] = {
 	{ 0x2080014a, sizeof(struct gid_info), get_uuid },
 	{ 0x20800170, 4 + sizeof(engines), get_engines_v2 },
 	{ 0x2080018d }, // processes
+	{ 0x2080019f }, // shapes of MIG instances
+	{ 0x20800406 }, // the GPU's clock against the CPU's
 	{ 0x2080110b }, // disable channels
 	{ 0x20801201, sizeof(struct list_elsewhere), get_graphics_facts },
+	{ 0x20801210 }, // preemption mode
+	{ 0x20801218 }, // size of a context's buffer
 	{ 0x2080121b, 6168, get_sm_order },
 	{ 0x20801227 }, // capabilities of the graphics engine
 	{ 0x2080122a, sizeof(struct masks), get_gpc_mask },
@@ -271,6 +283,7 @@ const struct control gpu_controls[] = {
 	{ 0x20801301, sizeof(struct list_elsewhere), get_memory_facts },
 	{ 0x20801303, 4, get_memory_facts_v2 },
 	{ 0x20801701, sizeof(struct architecture), get_architecture },
+	{ 0x20801702, 0, service_interrupts },
 	{ 0x20801801, sizeof(struct pci_ids), get_pci_ids },
 	{ 0x20801803 }, // BARs
 	{ 0x20801823, 4, get_bus_facts },
@@ -286,6 +299,8 @@ const struct control gpu_controls[] = {
 	{ 0xa06c0101 }, // schedule a channel group
 	{ 0xa06c0103 }, // its time slice
 	{ 0xa06c0105 }, // preempt it
+	{ 0x906f0101 }, // the engine of an object in a channel
+	{ 0xc36f0101 }, // the same, in older drivers
 	{ 0xc36f0108 }, // a channel's token
 	{},
 };

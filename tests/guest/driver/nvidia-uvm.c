@@ -23,7 +23,11 @@ enum {
 	PAGEABLE_MEM_ACCESS = 39,
 	READ_PROCESS_MEMORY = 62,
 	WRITE_PROCESS_MEMORY = 63,
+	MAP_DYNAMIC_PARALLELISM_REGION = 65,
+	UNMAP_EXTERNAL = 66,
+	ALLOC_SEMAPHORE_POOL = 68,
 	PAGEABLE_MEM_ACCESS_ON_GPU = 70,
+	VALIDATE_VA_RANGE = 72,
 	CREATE_EXTERNAL_RANGE = 73,
 	MM_INITIALIZE = 75,
 };
@@ -174,7 +178,13 @@ static struct command find_command(unsigned int number)
 	case UNREGISTER_CHANNEL:
 		return branch() < 590 ? COMMAND(28, 24) : COMMAND(12, 8);
 	case CREATE_EXTERNAL_RANGE:
+	case VALIDATE_VA_RANGE:
 		return COMMAND(24, 16);
+	case MAP_DYNAMIC_PARALLELISM_REGION:
+	case UNMAP_EXTERNAL:
+		return COMMAND(40, 32);
+	case ALLOC_SEMAPHORE_POOL:
+		return branch() < 550 ? COMMAND(1184, 1176) : COMMAND(9248, 9240);
 	case MAP_EXTERNAL_ALLOCATION:
 		return COMMAND(size_of_map_external(), size_of_map_external() - 4,
 			       uvm_api_map_external_allocation);
