@@ -244,6 +244,19 @@ static u32 get_sm_order(struct request *request)
 	return NV_OK;
 }
 
+// Two bytes for each of 32 or 64 engines, and then a mask of those that exist.
+static u32 get_copy_engines(struct request *request)
+{
+	enum { OF_GRAPHICS = 0x01, READS_HOST = 0x04, WRITES_HOST = 0x08, REACHES_HOST = 0x20 };
+	u8 *bytes = request->block;
+
+	memset(bytes, 0, request->size);
+	bytes[0] = OF_GRAPHICS | REACHES_HOST;
+	bytes[2] = READS_HOST | WRITES_HOST | REACHES_HOST;
+	bytes[request->size < 136 ? 64 : 128] = 0x3;
+	return NV_OK;
+}
+
 // libcuda sends this once it has waited a second for a channel. Nothing here runs a channel's work.
 static u32 service_interrupts(struct request *request)
 {
@@ -259,6 +272,7 @@ const struct control gpu_controls[] = {
 	{ 0x801307 }, // capabilities of the memory
 	{ 0x801402 }, // and of the host interface
 	{ 0x80170d }, // ids of channels
+	{ 0x801909 }, // limit the clocks while CUDA runs
 	{ 0x20800102, 4, get_gpu_facts },
 	{ 0x20800110, 68, get_name },
 	{ 0x20800111, 64, get_short_name },
@@ -292,7 +306,7 @@ const struct control gpu_controls[] = {
 	{ 0x2080200a }, // boost
 	{ 0x2080220c }, // release the watchdog
 	{ 0x20802210 }, // disable it
-	{ 0x20802a0a }, // capabilities of the copy engines
+	{ 0x20802a0a, 68, get_copy_engines },
 	{ 0x20803002 }, // NVLink
 	{ 0x20803601 }, // firmware features
 	{ 0x20803801 }, // floor sweeping
