@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.guest import machine
-from tests.support import debian, programs
+from tests.support import nvidia, programs
 from tests.support.needs import ROOT
 
 pytestmark = pytest.mark.guest
@@ -22,7 +22,7 @@ def guests(request, tmp_path_factory):
     # Emulation is slow and has no network, so all that can be is made beforehand.
     for name in programs.PROGRAMS:
         programs.compiled(name)
-    debian.real_libcuda()
+    nvidia.fetch_all()
     compileall.compile_dir(ROOT / "src", quiet=1)
     command = [
         *(sys.executable, "-m", "pytest", "tests/kernel", "-m", "not host_only", "--color=no"),

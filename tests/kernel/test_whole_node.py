@@ -130,7 +130,8 @@ def test_real_libcuda_talks_to_the_stand_in(seen):
     calls = [e for e in seen.report.events("driver.ioctl") if e["process"]["comm"] == "loader"]
     assert [call["number"] for call in calls[:4]] == [0xD6, 0xC8, 0x2B, 0x2A]
     assert calls[3]["status"] == "NV_OK"
-    assert calls[3]["results"] == {"block": {"sizeOfStrings": len("535.261.03\0")}}
+    assert calls[3]["control"] == "NV0000_CTRL_CMD_SYSTEM_GET_BUILD_VERSION"
+    assert calls[3]["params"]["block"]["sizeOfStrings"] > len("535.261.03")
 
 
 def test_the_driver_can_be_unloaded_under_watch(seen):

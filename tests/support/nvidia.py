@@ -9,6 +9,7 @@ import uuid
 from pathlib import Path
 from typing import NamedTuple
 
+from demo.bundles import find_program
 from tests.support import debian
 from tests.support.needs import program
 
@@ -18,10 +19,12 @@ GPU_NAME = "Stand-in GPU"
 GPU_MEMORY = 6 << 30
 MAJOR, CONTROL_MINOR = 195, 255
 LAST_BRANCH_WITH_FRONTEND = 535
+FIRST_OS_ESCAPE = 0xC8  # the journal leaves these out
 
 CONDA_VERSION = "595.45.04"
-# conda-forge's libcuda is taken only where its build is known to be on offer.
-BRANCHES = (535, 595) if platform.machine() == "x86_64" else (535,)
+# The newer libcuda is conda-forge's. Skipping for want of it would skip every guest test.
+_HAS_CONDA = platform.machine() == "x86_64" and find_program("micromamba")
+BRANCHES = (535, 595) if _HAS_CONDA else (535,)
 
 
 class Answer(NamedTuple):
@@ -36,10 +39,6 @@ class Answer(NamedTuple):
 
 def gpu_uuid(instance=0):
     return uuid.UUID(bytes=b"stand-in-gpu-%03d" % instance)
-
-
-def gpu_bus(instance=0):
-    return 0x21 + instance
 
 
 def libcuda(branch):
@@ -65,7 +64,9 @@ def nvidia_smi():
     packages = ["nvidia-smi", "libnvidia-ml1"]
     folder = debian.cached("nvidia-smi", lambda target: debian.unpack(packages, target))
     library = next(folder.rglob("libnvidia-ml.so.1"))
-    binary = next(path for path in folder.rglob("nvidia-smi") if os.access(path, os.X_OK) and path.is_file())
+    binary = next(
+        path for path in folder.rglob("nvidia-smi") if os.access(path, os.X_OK) and path.is_file()
+    )
     return ["env", f"LD_LIBRARY_PATH={library.parent}", binary]
 
 
@@ -78,32 +79,52 @@ def fetch_all():
 
 @contextlib.contextmanager
 def stand_in(version=DEFAULT_VERSION, minors=(0,), **parameters):
-    """Loads both modules and makes their nodes, then undoes it all. Only for a guest.
+    """Both of its modules. Like the next two, this is only for a guest."""
+    with stand_in_rm(version, minors, **parameters), stand_in_uvm():
+        yield
 
-    Ioctls enter as they do in the real driver of that version, unless `frontend` says otherwise.
-    """
-    modules = Path(os.environ["GPUWARDEN_IN_GUEST"])
-    parameters.setdefault("frontend", int(version.partition(".")[0]) <= LAST_BRANCH_WITH_FRONTEND)
+
+@contextlib.contextmanager
+def stand_in_rm(version=DEFAULT_VERSION, minors=(0,), **parameters):
+    """nvidia.ko, which ioctls enter as they do the real one of that version."""
+    parameters["frontend"] = int(version.partition(".")[0]) <= LAST_BRANCH_WITH_FRONTEND
     settings = [f"version={version}", "minors=" + ",".join(map(str, minors))]
     settings += [f"{name}={int(value)}" for name, value in parameters.items()]
+    names = {f"nvidia{minor}": minor for minor in minors} | {"nvidiactl": CONTROL_MINOR}
+    with _module("nvidia", settings), _nodes(MAJOR, names):
+        yield
+
+
+@contextlib.contextmanager
+def stand_in_uvm():
+    with _module("nvidia-uvm"), _nodes(_uvm_major(), {"nvidia-uvm": 0, "nvidia-uvm-tools": 1}):
+        yield
+
+
+@contextlib.contextmanager
+def _module(name, settings=()):
+    path = Path(os.environ["GPUWARDEN_IN_GUEST"], f"{name}.ko")
+    subprocess.run(["insmod", path, *settings], check=True)
+    try:
+        yield
+    finally:
+        subprocess.run(["rmmod", name], check=True)
+
+
+@contextlib.contextmanager
+def _nodes(major, minors):
     with contextlib.ExitStack() as undo:
-        for name, words in (("nvidia", settings), ("nvidia-uvm", [])):
-            subprocess.run(["insmod", modules / f"{name}.ko", *words], check=True)
-            undo.callback(subprocess.run, ["rmmod", name], check=True)
-        nodes = {f"nvidia{minor}": (MAJOR, minor) for minor in minors}
-        nodes["nvidiactl"] = (MAJOR, CONTROL_MINOR)
-        nodes |= {"nvidia-uvm": (uvm_major(), 0), "nvidia-uvm-tools": (uvm_major(), 1)}
-        for name, number in nodes.items():
+        for name, minor in minors.items():
             node = Path("/dev", name)
             # One left by an earlier load may have another major.
             node.unlink(missing_ok=True)
-            os.mknod(node, stat.S_IFCHR, os.makedev(*number))
+            os.mknod(node, stat.S_IFCHR, os.makedev(major, minor))
             undo.callback(node.unlink)
             node.chmod(0o666)
         yield
 
 
-def uvm_major():
+def _uvm_major():
     listing = Path("/proc/devices").read_text().split()
     return int(listing[listing.index("nvidia-uvm") - 1])
 
@@ -115,3 +136,26 @@ def journal():
         Answer(int(pid), module == "uvm", *(int(number, 16) for number in numbers))
         for pid, module, *numbers in map(str.split, lines)
     ]
+
+
+def as_answers(events):
+    """What the journal must hold, if these driver.ioctl events are right."""
+    return [
+        Answer(
+            event["process"]["pid"],
+            event["device"] == "nvidia-uvm",
+            event["number"],
+            _target_of(event),
+            event["status_id"],
+        )
+        for event in events
+        if event["status_id"] is not None
+        and (event["device"] == "nvidia-uvm" or event["number"] < FIRST_OS_ESCAPE)
+        for _ in range(event["count"])
+    ]
+
+
+def _target_of(event):
+    if event["class_id"] is None:
+        return event["control_id"] or 0
+    return event["results"].get("hClass", event["class_id"])

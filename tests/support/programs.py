@@ -10,6 +10,7 @@ LIBRARY = ("-shared", "-fPIC")
 PROGRAMS = {
     "libmarker.so": ("demo/marker.c", LIBRARY),
     "sender": ("tests/programs/sender.c", STATIC),
+    "puppet": ("tests/programs/puppet.c", STATIC),
     "hook": ("tests/programs/hook.c", ("-pthread",)),
     "loader": ("tests/programs/loader.c", ()),
     "cuda_client": ("tests/programs/cuda_client.c", ("-rdynamic",)),
