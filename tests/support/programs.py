@@ -10,8 +10,10 @@ LIBRARY = ("-shared", "-fPIC")
 PROGRAMS = {
     "libmarker.so": ("demo/marker.c", LIBRARY),
     "sender": ("tests/programs/sender.c", STATIC),
+    "puppet": ("tests/programs/puppet.c", STATIC),
     "hook": ("tests/programs/hook.c", ("-pthread",)),
     "loader": ("tests/programs/loader.c", ()),
+    "cuda_client": ("tests/programs/cuda_client.c", ("-rdynamic",)),
     "libcuda.so.1": ("tests/programs/stand_in_libcuda.c", LIBRARY),
     "libanswer.so": ("tests/programs/answer.c", LIBRARY),
 }
