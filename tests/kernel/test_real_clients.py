@@ -12,7 +12,6 @@ from tests.support.programs import compiled
 
 pytestmark = [pytest.mark.kernel, pytest.mark.whole_node]
 ALLOCATION = 96 << 20  # as in cuda_client.c
-NUMA_INFO = 0xD7  # the tables of 525 and 535 lack it, though those drivers have it
 UUID = f"GPU-{nvidia.gpu_uuid()}"
 
 
@@ -76,8 +75,6 @@ def test_real_clients_raise_nothing(cuda):
 
 def test_every_documented_call_is_named_and_its_block_decoded(cuda):
     for event in cuda.report.events("driver.ioctl"):
-        if event["number"] == NUMA_INFO and cuda.version.startswith("535."):
-            continue
         assert event["name"], event
         assert event["params"] is not None, event
         assert event["class"] or event["class_id"] is None, event

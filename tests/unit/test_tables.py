@@ -94,6 +94,18 @@ def test_every_operation_decodes_as_its_dump_says(data, version):
             assert event.privilege == "user"
 
 
+@pytest.mark.parametrize(
+    ("version", "size", "addresses_at"), [("525.147.05", 552, 32), ("535.104.05", 560, 40)]
+)
+def test_the_numa_escape_that_old_dumps_lack(version, size, addresses_at):
+    """Sizes and offsets are those of nv_ioctl_numa_info_t in each version's nv-ioctl-numa.h."""
+    argument = (bytes(addresses_at) + struct.pack("<Q", 77)).ljust(size, b"\0")
+    record = Ioctl(0, 1, "nvidia0", 0, 0xD7, size, 0, argument)
+    event = Decoder(abi.abi_for(version), is_exact=True).decode(record, Actor(Process(), None))
+    assert event.name == "NV_ESC_NUMA_INFO"
+    assert event.params["offline_addresses"]["addresses"][0] == 77
+
+
 def test_the_numbers_that_the_layer_knows_keep_their_meaning_in_every_table():
     """NVIDIA does give some numbers out again."""
     names = defaultdict(set)
