@@ -348,6 +348,17 @@ def test_guesses_add_up_within_a_container_but_not_across_them():
         assert len(node.findings) == expected
 
 
+def test_a_monitor_from_before_the_watch_is_not_guessing_its_own_handles():
+    node = Node()
+    monitor = node.process("monitor")
+    client, handles = client_of(monitor), range(0x100, 0x120)
+    node.send(monitor, *(calls.control(client, n, 0x20800110) for n in handles))
+    node.send(monitor, *(calls.control(client, n, 0x2080852E, status=0x57) for n in handles))
+    assert node.verdicts() == []
+    node.send(monitor, *(calls.control(client, n << 8, 0x20800110, status=0x57) for n in handles))
+    assert node.verdicts() == [("driver-handle-guessing", "medium")]
+
+
 def test_guessing_the_source_of_a_duplicate_but_not_untidy_frees():
     assert alone(lambda c: [calls.duplicate(c, n, status=0x57) for n in range(1, 40)]) == [
         ("driver-handle-guessing", "medium")

@@ -68,6 +68,8 @@ class Attribution:
             return
         call.client, call.subject = client, client.objects.get(call.handle)
         owner = client.owner
+        if owner is None and call.succeeded and call.escape != Escape.FREE:
+            call.subject = self._graph.find_or_adopt(client, call.handle)
         if owner is None or owner.process is not call.actor.process:
             call.event.owner = self._noted(call, self._party(call, client), client.serial)
 
