@@ -359,6 +359,17 @@ def test_a_monitor_from_before_the_watch_is_not_guessing_its_own_handles():
     assert node.verdicts() == [("driver-handle-guessing", "medium")]
 
 
+@pytest.mark.parametrize(
+    ("container", "pod", "fires"), [("a", "p", False), ("b", "p", False), ("b", "q", True)]
+)
+def test_refused_duplicates_are_guesses_only_beyond_the_pod(container, pod, fires):
+    node = Node()
+    owner, caller = node.start(node.process("a", "p")), node.start(node.process(container, pod))
+    for stale in range(1, 40):
+        node.send(caller, calls.duplicate(client_of(caller), client_of(owner), stale, status=0x57))
+    assert (("driver-handle-guessing", "medium") in node.verdicts()) == fires
+
+
 def test_guessing_the_source_of_a_duplicate_but_not_untidy_frees():
     assert alone(lambda c: [calls.duplicate(c, n, status=0x57) for n in range(1, 40)]) == [
         ("driver-handle-guessing", "medium")

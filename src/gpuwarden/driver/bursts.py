@@ -72,7 +72,9 @@ def _guess(call: Call) -> Hashable:
     if event.status_id not in _BAD_HANDLE:
         return None
     if event.target and event.target.client:
-        return event.target.client, event.target.handle
+        # A job may hold handles of memory that another of its processes has since freed.
+        is_near = event.target.relation in ("same_container", "same_pod")
+        return None if is_near else (event.target.client, event.target.handle)
     if not call.client_handle:
         return None
     if call.client and not (event.owner and event.owner.relation == "foreign"):
