@@ -62,7 +62,10 @@ def add_cdi_hooks(container, hook, env=None):
 def make_driver_root(folder):
     install(folder / "usr/bin/nvidia-smi")
     (folder / "sbin").mkdir()
-    (folder / "dev").mkdir()
+    for name in ("nvidia-caps", "nvidia-caps-imex-channels"):
+        (folder / "dev" / name).mkdir(parents=True)
+    for name in ("dev/nvidia-caps-imex-channels/channel0", "usr/nvcubins.bin"):
+        (folder / name).touch()
     shutil.copy(ldconfig(), folder / "sbin/ldconfig")
     shutil.copy(compiled("libanswer.so"), folder / "usr/libnvidia-ml.so.1")
     return folder
@@ -79,6 +82,9 @@ def legacy_steps(rootfs, driver_root, join=True):
         "create {R}/bin/nvidia-smi bind {D}/usr/bin/nvidia-smi {R}/bin/nvidia-smi "
         "create {R}/usr/lib/libcompat.so.1 "
         "bind {R}/usr/lib/libdemo.so.1.2 {R}/usr/lib/libcompat.so.1 "
+        "mkdir {R}/run/caps bind {D}/dev/nvidia-caps {R}/run/caps "
+        "create {R}/run/imex bind {D}/dev/nvidia-caps-imex-channels/channel0 {R}/run/imex "
+        "create {R}/run/cubins bind {D}/usr/nvcubins.bin {R}/run/cubins "
         "mkdir {R}/etc/nvidia mount tmpfs {R}/etc/nvidia "
         "isolate rbind {R} {R} pivot {R} mount proc /proc fexec ldconfig",
         R=rootfs,

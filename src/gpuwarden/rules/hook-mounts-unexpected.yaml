@@ -21,14 +21,22 @@ match:
       not: {source.container_path: /, container_path: /}
     - source.origin: host
       not:
-        - source.name: {glob: ["lib*.so*", "*nvidia*", nv-fabricmanager, "ldconfig*", "gsp*.bin", nvoptix.bin]}
+        - source.name:
+            glob: ["lib*.so*", "*nvidia*", nv-fabricmanager, "ldconfig*", "gsp*.bin", nvoptix.bin, nvcubins.bin]
           not: {source.file_type: [directory, block_device, socket]}
-        - source.path: {glob: ["*/dev/dxg", "*/dev/dri/*", "*/dev/nv[ghms]*", "*/dev/tegra*"]}
+        - source.path:
+            glob:
+              - "*/dev/dxg"
+              - "*/dev/dri/*"
+              - "*/dev/nv[ghms]*"
+              - "*/dev/tegra*"
+              - "*/dev/nvidia-caps-imex-channels/channel*"
           not: {source.file_type: [directory, block_device]}
         - source.path:
             glob:
               - "*/nvidia-persistenced/socket"
               - "*/nvidia-fabricmanager/socket"
+              - "*/dev/nvidia-caps" # the whole folder, for a container that manages or monitors MIG
               - "*/proc/driver/nvidia/*"
               - "*/tmp/nvidia-mps"
               - "*/firmware/nvidia/*"
@@ -54,6 +62,9 @@ examples:
     - {origin: container, source: {origin: host, name: nvidiactl, file_type: char_device}}
     - {origin: container, source: {origin: host, path: /run/nvidia-persistenced/socket, file_type: socket}}
     - {origin: container, source: {origin: host, path: "/proc/driver/nvidia/gpus/0000:01:00.0", file_type: directory}}
+    - {origin: container, source: {origin: host, path: /dev/nvidia-caps, file_type: directory}}
+    - {origin: container, source: {origin: host, path: /dev/nvidia-caps-imex-channels/channel0, file_type: char_device}}
+    - {origin: container, source: {origin: host, name: nvcubins.bin, file_type: file}}
     - {origin: container, source: {origin: container, file_type: file}}
     - {origin: container, container_path: /, source: {origin: container, container_path: /, file_type: directory}}
     - {origin: host, operation: move, path: /, source: {origin: container}}
