@@ -155,6 +155,25 @@ def test_the_other_starts_were_seen(seen):
     assert len(copies_of_ldconfig(seen.report, str(seen.bare.rootfs))) == 1
 
 
+def test_a_lone_cli_on_a_rootfs_that_is_mounted_from_elsewhere(tmp_path):
+    """LXC binds a container's folder on a mount point of its own, and names that."""
+    lone, rootfs = toolkit.install(tmp_path / "path/nvidia-container-cli"), tmp_path / "mounted"
+    rootfs.mkdir()
+    words = toolkit.legacy_steps(rootfs, toolkit.make_driver_root(tmp_path / "driver"), join=False)
+    workload = one_after_another(
+        ["mount", "--bind", healthy(tmp_path, "stored").rootfs, rootfs],
+        [lone, *words, "configure", rootfs],
+    )
+
+    report = cli.run(
+        ["unshare", "--mount", *workload],
+        env=os.environ | {"PATH": f"{lone.parent}:{os.environ['PATH']}"},
+    )
+
+    assert_quiet(report)
+    assert len(copies_of_ldconfig(report, str(rootfs))) == 1
+
+
 @pytest.mark.host_only
 def test_200_starts_20_at_a_time(tmp_path):
     hook = toolkit.install(tmp_path / "nvidia-cdi-hook")

@@ -53,9 +53,15 @@ class Resolver:
         found, base = (self._sample.objects.get(slot) for slot in (Slot.SOURCE, Slot.SOURCE_BASE))
         if found is None:
             return self.named(Slot.SOURCE_BASE)
+        target = self._sample.objects.get(Slot.TARGET)
+        # The host may know a rootfs that is bound onto itself by another path, as under LXC.
+        if target and found.is_same_file(target) and found.origin != Origin.CONTAINER:
+            place = self.exact(target)
+            if place.container_path == "/":
+                return Resolved(place)
         if self._sample.operation == Operation.MOVE_MOUNT:
             base = None  # that descriptor has moved with the mount, and now shows the target
-        elif base and (base.device, base.inode) == (found.device, found.inode) and not base.name:
+        elif base and found.is_same_file(base) and not base.name:
             if base.origin != Origin.ANONYMOUS:
                 return Resolved(self.exact(base))
             base = None

@@ -65,6 +65,9 @@ class KernelObject:
         is_cut = self.flags & ObjectFlag.PATH_CUT and self.depth_in_rootfs == len(self.components)
         return (CUT_MARK if is_cut else b"") + _joined(self.components[: self.depth_in_rootfs])
 
+    def is_same_file(self, other: "KernelObject") -> bool:
+        return (self.device, self.inode) == (other.device, other.inode)
+
     def file(self) -> records.FileObject:
         origin, inside = _ORIGINS[self.origin], self.container_path
         is_detached = origin == "anonymous" and not self.flags & ObjectFlag.NAMELESS
