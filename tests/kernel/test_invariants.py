@@ -41,6 +41,7 @@ SCENARIOS = {
     "rbind": ("rbind {R}/out {R}/mnt", MOUNTS, "high"),
     "held": ("hold 40 {R}/out bind /proc/self/fd/40 {R}/mnt", MOUNTS, "high"),
     "graft": ("graft {R}/out {R}/mnt", MOUNTS, "high"),
+    "moved": ("move {host}/mounted {R}/mnt", MOUNTS, "high"),
     "file": ("bind {R}/lib.so {R}/bin/busybox unmount {R}/bin/busybox", MOUNTS, "high"),
     "target": ("mount tmpfs {R}/out", MOUNTS, "high"),
     "sysfs": ("mount sysfs {R}/mnt", MOUNTS, "high"),
@@ -65,6 +66,7 @@ def seen(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("invariants")
     host, hook = folder / "host", toolkit.install(folder / "nvidia-hook")
     (host / ".ssh").mkdir(parents=True)
+    (host / "mounted").mkdir()
     for name in ("file", "old", "doomed", ".ssh/key"):
         (host / name).touch()
     os.mknod(host / "release", stat.S_IFIFO | 0o600)
@@ -95,6 +97,7 @@ def seen(request, tmp_path_factory):
     add("host-mount", "mount tmpfs {R}/mnt unmount {R}/mnt", "prestart")
     add("other", "create {host}/state socket 2 exec /bin/true", hook=other)
     add("configured", "create {host}/log create {host}/state", hook=configured)
+    add("no-pivot", "isolate hold 40 {R} move {R} / chroot /proc/self/fd/40 mkdir /made")
     add("inherits", "exit").set_environment(LD_LIBRARY_PATH="/usr/local/nvidia/lib64")
     add("wrapped", "create {R}/out/state", hook=script(folder / "nvidia-ctk", f'{other} "$@"; :'))
 
@@ -103,6 +106,7 @@ def seen(request, tmp_path_factory):
     spec, installer = folder / "settings/nvidia.yaml", toolkit.install(folder / "x/nvidia-ctk")
     survivor = made["survivor"]  # in the foreground, crun would wait for what the hook leaves
     commands = [
+        ["mount", "-t", "tmpfs", "tmpfs", host / "mounted"],
         *(each.command(runtime=runtime) for each in made.values() if each is not survivor),
         survivor.command("run", "--detach", runtime=runtime),
         [*survivor.runtime(runtime), "delete", "--force", survivor.id],
@@ -190,6 +194,11 @@ def test_a_poststop_hooks_files_are_told_apart_by_path(seen):
         ("inside", "container"),
         ("outside", "host"),
     ]
+
+
+def test_a_move_in_place_of_a_pivot_is_no_breach(seen):
+    (move,) = seen.report.events("hook.mount", seen.made["no-pivot"].id)
+    assert (move["operation"], verdicts(seen, "no-pivot")) == ("move", [])
 
 
 def test_the_hosts_mount_table_is_guarded(seen):

@@ -9,8 +9,10 @@ description: >
   that of the mount as attached, so a link that was swapped during the call cannot hide it.
 events: [hook.mount]
 match:
-  operation: [mount, bind]
-  not: {hook.stage: startContainer}
+  operation: [mount, bind, move]
+  not:
+    - hook.stage: startContainer
+    - {operation: move, path: /} # in place of pivot_root
   any:
     - origin: host
     - link: {exists: true}
@@ -55,6 +57,7 @@ examples:
     - {origin: container, source: {origin: host, path: /dev/nvme0n1, file_type: block_device}}
     - {origin: container, source: {origin: host, name: libc.so.6}, link: /usr/local/cuda/compat}
     - {origin: container, operation: mount, source: {origin: anonymous, filesystem: sysfs}}
+    - {origin: container, operation: move, source: {origin: host, path: /data}}
     - {origin: host, operation: mount, source: {origin: anonymous, filesystem: tmpfs}}
   benign:
     - {origin: container, operation: mount, source: {origin: anonymous, filesystem: proc}}
