@@ -9,8 +9,10 @@ description: >
   that of the mount as attached, so a link that was swapped during the call cannot hide it.
 events: [hook.mount]
 match:
-  operation: [mount, bind]
-  not: {hook.stage: startContainer}
+  operation: [mount, bind, move]
+  not:
+    - hook.stage: startContainer
+    - {operation: move, path: /} # in place of pivot_root
   any:
     - origin: host
     - link: {exists: true}
@@ -21,14 +23,22 @@ match:
       not: {source.container_path: /, container_path: /}
     - source.origin: host
       not:
-        - source.name: {glob: ["lib*.so*", "*nvidia*", nv-fabricmanager, "ldconfig*", "gsp*.bin", nvoptix.bin]}
+        - source.name:
+            glob: ["lib*.so*", "*nvidia*", nv-fabricmanager, "ldconfig*", "gsp*.bin", nvoptix.bin, nvcubins.bin]
           not: {source.file_type: [directory, block_device, socket]}
-        - source.path: {glob: ["*/dev/dxg", "*/dev/dri/*", "*/dev/nv[ghms]*", "*/dev/tegra*"]}
+        - source.path:
+            glob:
+              - "*/dev/dxg"
+              - "*/dev/dri/*"
+              - "*/dev/nv[ghms]*"
+              - "*/dev/tegra*"
+              - "*/dev/nvidia-caps-imex-channels/channel*"
           not: {source.file_type: [directory, block_device]}
         - source.path:
             glob:
               - "*/nvidia-persistenced/socket"
               - "*/nvidia-fabricmanager/socket"
+              - "*/dev/nvidia-caps" # the whole folder, for a container that manages or monitors MIG
               - "*/proc/driver/nvidia/*"
               - "*/tmp/nvidia-mps"
               - "*/firmware/nvidia/*"
@@ -47,6 +57,7 @@ examples:
     - {origin: container, source: {origin: host, path: /dev/nvme0n1, file_type: block_device}}
     - {origin: container, source: {origin: host, name: libc.so.6}, link: /usr/local/cuda/compat}
     - {origin: container, operation: mount, source: {origin: anonymous, filesystem: sysfs}}
+    - {origin: container, operation: move, source: {origin: host, path: /data}}
     - {origin: host, operation: mount, source: {origin: anonymous, filesystem: tmpfs}}
   benign:
     - {origin: container, operation: mount, source: {origin: anonymous, filesystem: proc}}
@@ -54,6 +65,9 @@ examples:
     - {origin: container, source: {origin: host, name: nvidiactl, file_type: char_device}}
     - {origin: container, source: {origin: host, path: /run/nvidia-persistenced/socket, file_type: socket}}
     - {origin: container, source: {origin: host, path: "/proc/driver/nvidia/gpus/0000:01:00.0", file_type: directory}}
+    - {origin: container, source: {origin: host, path: /dev/nvidia-caps, file_type: directory}}
+    - {origin: container, source: {origin: host, path: /dev/nvidia-caps-imex-channels/channel0, file_type: char_device}}
+    - {origin: container, source: {origin: host, name: nvcubins.bin, file_type: file}}
     - {origin: container, source: {origin: container, file_type: file}}
     - {origin: container, container_path: /, source: {origin: container, container_path: /, file_type: directory}}
     - {origin: host, operation: move, path: /, source: {origin: container}}
