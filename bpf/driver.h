@@ -198,6 +198,21 @@ INLINE void driver_fetched(bool succeeded)
 				 scratch->ioctl.block_length, IOCTL_BLOCK_BEFORE);
 }
 
+// UVM clears the status, one of the last two words, in its own copy before it calls a handler.
+INLINE void clear_status_as_uvm_did(struct ioctl_record *record, u64 parameters)
+{
+	u32 last[2] = { 1, 1 };
+	u64 at = (u64)record->argument_length + record->block_length - sizeof(last);
+
+	OPAQUE(at);
+	if (at > ARGUMENT_LIMIT + ARGUMENT_END ||
+	    bpf_probe_read_kernel(last, sizeof(last), (void *)parameters + record->size - sizeof(last)))
+		return;
+	for (int i = 0; i < 2; i++)
+		if (!last[i])
+			__builtin_memset(record->data + at + i * sizeof(u32), 0, sizeof(u32));
+}
+
 INLINE void uvm_handling(u64 parameters)
 {
 	struct scratch *scratch = call_in_progress();
@@ -207,6 +222,7 @@ INLINE void uvm_handling(u64 parameters)
 
 	struct ioctl_record *record = &scratch->ioctl;
 
+	clear_status_as_uvm_did(record, parameters);
 	take_kernel_copy(scratch, 0, parameters, record->argument_length, IOCTL_ARGUMENT_BEFORE);
 	take_kernel_copy(scratch, record->argument_length, parameters + record->size - ARGUMENT_END,
 			 record->block_length, IOCTL_BLOCK_BEFORE);

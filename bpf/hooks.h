@@ -8,9 +8,14 @@ INLINE struct text_record *describe_file(struct task_struct *task, struct lineag
 					 enum record_kind kind, struct file *file)
 {
 	struct text_record *record = begin_text(task, kind, lineage);
+	struct start *start = start_of(lineage);
+	struct path *path = path_of_file(file);
 
-	if (record)
-		append_path(record, SLOT_TARGET, path_of_file(file), rootfs_of(lineage));
+	if (!record)
+		return NULL;
+	append_path(record, SLOT_TARGET, path, start ? &start->rootfs : NULL);
+	if (start && start->has_lost_mount && READ(path, dentry) == READ(READ(path, mnt), mnt_root))
+		record->objects[SLOT_TARGET].flags |= OBJECT_BIND_LOST;
 	return record;
 }
 

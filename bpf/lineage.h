@@ -14,6 +14,7 @@ struct start {
 	u64 host_root;
 	u64 host_mounts; // 0 under nvidia-container-cli, which may begin in the container's
 	struct directory rootfs;
+	u64 has_lost_mount;
 };
 
 TABLE(runtimes, HASH, 128, struct file_id, u8);
@@ -143,14 +144,22 @@ INLINE bool has_left_host_root(const struct start *start)
 	return start && (u64)READ(current_root(), dentry) != start->host_root;
 }
 
-// After a pivot_root or chroot. Only the former shows a hook's rootfs: it also chroots to the driver's.
+// Where pivot_root is not possible, the rootfs is moved onto / and entered with chroot.
+INLINE bool root_covers_hosts(const struct start *start)
+{
+	return start && (u64)READ(mount_of(READ(current_root(), mnt)), mnt_mountpoint) == start->host_root &&
+	       READ(current_root(), dentry) == READ(READ(current_root(), mnt), mnt_root);
+}
+
+// After a pivot_root or chroot. Not every chroot shows a hook's rootfs: one leads to the driver's root.
 INLINE void root_switched(struct lineage *lineage, bool pivoted)
 {
 	struct start *start = start_of(lineage);
 
 	if (lineage->role == ROLE_RUNTIME_CHILD)
 		lineage->role = ROLE_INIT;
-	else if (is_hook(lineage) && pivoted && has_left_host_root(start) && !start->rootfs.dentry)
+	else if (is_hook(lineage) && has_left_host_root(start) && !start->rootfs.dentry &&
+		 (pivoted || root_covers_hosts(start)))
 		start->rootfs = directory_of(READ(current_root(), dentry));
 }
 

@@ -151,10 +151,12 @@ GLOBAL int mount_ended(struct call_details *call, u64 flags)
 
 	struct text_record *record = in_scope(lineage) ? begin_text(task, RECORD_CHANGE, lineage) : NULL;
 
-	if (!record)
-		return 0;
-	record->flags = in_host_namespace ? FLAG_HOST_NAMESPACE : 0;
-	append_object(record, SLOT_TARGET, (u64)parent, (u64)point, &start->rootfs);
-	append_object(record, SLOT_SOURCE, 0, (u64)source, &start->rootfs);
-	return submit_change(record, call, &start->rootfs);
+	if (record) {
+		record->flags = in_host_namespace ? FLAG_HOST_NAMESPACE : 0;
+		append_object(record, SLOT_TARGET, (u64)parent, (u64)point, &start->rootfs);
+		append_object(record, SLOT_SOURCE, 0, (u64)source, &start->rootfs);
+	}
+	if (!submit_change(record, call, &start->rootfs))
+		start->has_lost_mount = true;
+	return 0;
 }

@@ -101,7 +101,13 @@ enum text_flag {
 
 enum slot { SLOT_TARGET, SLOT_SOURCE, SLOT_TARGET_BASE, SLOT_SOURCE_BASE, SLOT_ROOT, SLOT_COUNT };
 
-enum object_flag { OBJECT_PRESENT = 1, OBJECT_PATH_CUT = 2, OBJECT_NAMELESS = 4, OBJECT_SEALED = 8 };
+enum object_flag {
+	OBJECT_PRESENT = 1,
+	OBJECT_PATH_CUT = 2,
+	OBJECT_NAMELESS = 4,
+	OBJECT_SEALED = 8,
+	OBJECT_BIND_LOST = 16, // the record that said whose file was bound here
+};
 
 enum ioctl_flag {
 	IOCTL_ARGUMENT_BEFORE = 1,

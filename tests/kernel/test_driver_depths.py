@@ -91,6 +91,11 @@ def hidden_inputs(puppet):
     assert client.read_managed_memory(resident=False) == 0
 
 
+def stale_status(puppet):
+    retry = struct.pack("<QQQ8xI4x", 0, 64, 1 << 32, 0x51)
+    assert Client(puppet).call_uvm(puppets.UVM_READ_MEMORY, retry, status_at=32) == 0
+
+
 def perform(work, *arguments):
     """Returns the driver's answers to one process."""
     first = len(nvidia.journal())
@@ -127,6 +132,7 @@ def use_driver(version, reports, probed):
             answers["ordinary"] = perform(ordinary_work, load)
             answers["spellings"] = perform([compiled("sender"), "/dev/nvidiactl", *spelt])
             answers["hidden"] = perform(hidden_inputs)
+            answers["retry"] = perform(stale_status)
             probes = probed()
             if version == UNLOADED_UNSEEN:
                 deep.send_signal(signal.SIGSTOP)
@@ -195,6 +201,11 @@ def test_a_late_uvm_is_decoded_with_the_layouts_of_its_version(run, depth, versi
     assert mapping["params"]["hMemory"] == memory["handle"]
     (tracking,) = (call for call in calls if call["device"] == "nvidia-uvm-tools")
     assert (tracking["name"], tracking["error"]) == ("UVM_TOOLS_INIT_EVENT_TRACKER", "EINVAL")
+
+
+@EACH_LOAD
+def test_a_status_left_from_an_earlier_call_is_no_changed_input(run, version):
+    assert events_of(run, "deepest", version, "retry", "driver.ioctl")[-1]["anomalies"] == []
 
 
 @EACH_LOAD

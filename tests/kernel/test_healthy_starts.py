@@ -155,11 +155,13 @@ def test_the_other_starts_were_seen(seen):
     assert len(copies_of_ldconfig(seen.report, str(seen.bare.rootfs))) == 1
 
 
-def test_a_lone_cli_on_a_rootfs_that_is_mounted_from_elsewhere(tmp_path):
+@pytest.mark.parametrize("pivots", [True, False])
+def test_a_lone_cli_on_a_rootfs_that_is_mounted_from_elsewhere(tmp_path, pivots):
     """LXC binds a container's folder on a mount point of its own, and names that."""
     lone, rootfs = toolkit.install(tmp_path / "path/nvidia-container-cli"), tmp_path / "mounted"
     rootfs.mkdir()
-    words = toolkit.legacy_steps(rootfs, toolkit.make_driver_root(tmp_path / "driver"), join=False)
+    driver_root = toolkit.make_driver_root(tmp_path / "driver")
+    words = toolkit.legacy_steps(rootfs, driver_root, join=False, pivots=pivots)
     workload = one_after_another(
         ["mount", "--bind", healthy(tmp_path, "stored").rootfs, rootfs],
         [lone, *words, "configure", rootfs],
@@ -172,6 +174,31 @@ def test_a_lone_cli_on_a_rootfs_that_is_mounted_from_elsewhere(tmp_path):
 
     assert_quiet(report)
     assert len(copies_of_ldconfig(report, str(rootfs))) == 1
+
+
+@pytest.mark.host_only
+def test_a_lost_bind_does_not_make_the_hosts_ldconfig_the_containers(tmp_path):
+    """The hook stops the monitor, fills the ring, binds, and goes on once there is room again."""
+    container, hook = healthy(tmp_path, "lost"), toolkit.install(tmp_path / "any-hook")
+    report_file, pid_file = tmp_path / "report", tmp_path / "pid"
+    fill = f"kill -STOP $(cat {pid_file}); for i in $(seq 120000); do : </etc/passwd; done"
+    has_caught_up = f"tail -n 50 {report_file} | grep -q /etc/group"
+    drain = f"kill -CONT $(cat {pid_file}); until {has_caught_up}; do : </etc/group; sleep .1; done"
+    text = (
+        "create {R}/run/ldconfig fork exec {fill} exit bind {ldconfig} {R}/run/ldconfig "
+        "fork exec {drain} exit sealed {R}/run/ldconfig fexec ldconfig -V"
+    )
+    scripts = {"fill": script(tmp_path / "fill", fill), "drain": script(tmp_path / "drain", drain)}
+    steps = toolkit.steps(text, R=container.rootfs, ldconfig=toolkit.ldconfig(), **scripts)
+    container.add_hook("createContainer", hook, *steps, env=["PATH=/usr/bin:/bin"])
+
+    workload = ["sh", "-c", f"echo $PPID >{pid_file}; {shlex.join(container.command())}"]
+    cli.gpuwarden("run", "--events", "--format=jsonl", "-o", report_file, "--", *workload)
+
+    report = cli.Report(report_file.read_text())
+    assert report.summary["losses"]["ring_full"] > 0
+    (run,) = copies_of_ldconfig(report)
+    assert (run["source"]["origin"], report.findings) == ("unknown", [])
 
 
 @pytest.mark.host_only

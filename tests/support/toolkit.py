@@ -7,6 +7,7 @@ import shutil
 from tests.support.needs import program
 from tests.support.programs import compiled
 
+FD = "/proc/thread-self/fd"
 SCRATCH = "/run/nvidia-ctk-hook/1"
 
 
@@ -53,7 +54,7 @@ def add_cdi_hooks(container, hook, env=None):
         "create /etc/ld.so.conf.d/00-nvcr.conf sealed {scratch}/ldconfig "
         "fexec ldconfig -f /etc/ld.so.conf -C /etc/ld.so.cache",
     ):
-        names = {"fd": "/proc/thread-self/fd", "scratch": SCRATCH, "ldconfig": ldconfig()}
+        names = {"fd": FD, "scratch": SCRATCH, "ldconfig": ldconfig()}
         words = steps(text, R=container.rootfs, **names)
         container.add_hook("createContainer", hook, *words, env=env)
     return container
@@ -71,7 +72,7 @@ def make_driver_root(folder):
     return folder
 
 
-def legacy_steps(rootfs, driver_root, join=True):
+def legacy_steps(rootfs, driver_root, join=True, pivots=True):
     """nvidia-container-cli: NVML from the driver root, binds of single files, and ldconfig."""
     return steps(
         "create /dev/null socket 1 sealed {D}/sbin/ldconfig "
@@ -86,8 +87,9 @@ def legacy_steps(rootfs, driver_root, join=True):
         "create {R}/run/imex bind {D}/dev/nvidia-caps-imex-channels/channel0 {R}/run/imex "
         "create {R}/run/cubins bind {D}/usr/nvcubins.bin {R}/run/cubins "
         "mkdir {R}/etc/nvidia mount tmpfs {R}/etc/nvidia "
-        "isolate rbind {R} {R} pivot {R} mount proc /proc fexec ldconfig",
+        "isolate rbind {R} {R} {enter} mount proc /proc fexec ldconfig",
         R=rootfs,
         D=driver_root,
         join="join" if join else "",
+        enter=f"pivot {rootfs}" if pivots else f"hold 40 {rootfs} move {rootfs} / chroot {FD}/40",
     )

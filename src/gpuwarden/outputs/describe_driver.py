@@ -169,7 +169,8 @@ def _value(value: Any, depth: int) -> str:
     if isinstance(value, int):
         return str(value) if value < 10 else hex(value)
     if isinstance(value, str):
-        return f'"{value[:SHOWN_CHARACTERS]}"' + "..." * (len(value) > SHOWN_CHARACTERS)
+        shown_text = value[:SHOWN_CHARACTERS].replace('"', '\\"')
+        return f'"{shown_text}"' + "..." * (len(value) > SHOWN_CHARACTERS)
     if depth >= SHOWN_DEPTH:
         return "..."
     if isinstance(value, dict):

@@ -14,7 +14,7 @@ match:
     - origin: container
     - source.origin: container
     - toolkit: true
-    - name: [sh, dash, bash, busybox, coreutils, cat, grep, chmod, modprobe, kmod]
+    - name: [sh, dash, bash, busybox, coreutils, env, cat, grep, chmod, modprobe, kmod]
     - name: {glob: ["ldconfig*", ".nvidia-*-wrapped"]}
     - {sealed: true, source.name: {glob: "ldconfig*"}}
 message: Hook {hook.path} of container {container.id} ran {path}.

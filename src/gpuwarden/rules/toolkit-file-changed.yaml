@@ -26,6 +26,8 @@ escalate:
             - "*/nvidia-dra-plugin"
       - {process.role: host, process.exe: {glob: ["*/dpkg", "*/rpm", "*/dnf5", "*/zypper", "*/pacman", "*/snapd"]}}
       - {process.role: host, process.comm: [dnf, yum]}
+      # The packages' own scripts make this link.
+      - {process.role: host, process.comm: ln, operation: symlink, path: /usr/bin/nvidia-container-toolkit}
 message: "{process.exe|process.comm} changed {path} ({operation})."
 advice: >
   If this was no upgrade or planned change, compare the file with its package or generate it again,

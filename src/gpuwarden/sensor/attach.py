@@ -85,7 +85,7 @@ class Attachments:
                 continue
             if self._entry_link is None:
                 self._entry_link = self._sensor.attach(ENTRY_TRACEPOINT)
-                if instance:
+                if self._has_unprobed_module():
                     yield RELOADED
             for link in earlier.links:
                 self._sensor.detach(link)
@@ -96,6 +96,12 @@ class Attachments:
         if is_covered and self._has_security_hooks and self._entry_link:
             self._sensor.detach(self._entry_link)
             self._entry_link = None
+
+    def _has_unprobed_module(self) -> bool:
+        return any(
+            nvidia.module_instance(name) not in (None, probed.instance)
+            for name, probed in self._probed.items()
+        )
 
     def _probe(self, name: str, instance: int) -> _Probed:
         module, links = _MODULES[name], dict[tuple[str, str], int]()

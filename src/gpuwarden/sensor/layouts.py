@@ -212,6 +212,7 @@ class ObjectFlag(IntEnum):
     PATH_CUT = 2
     NAMELESS = 4
     SEALED = 8
+    BIND_LOST = 16
 
 
 class IoctlFlag(IntEnum):

@@ -73,6 +73,8 @@ class KernelObject:
         is_detached = origin == "anonymous" and not self.flags & ObjectFlag.NAMELESS
         if is_detached and self.filesystem != "proc":
             origin = "unknown"  # it can be a copy of any tree
+        if self.flags & ObjectFlag.BIND_LOST:
+            origin = "unknown"
         return records.FileObject(
             as_text(self.path),
             origin,

@@ -215,6 +215,7 @@ static ENTRY_POINT long uvm_unlocked_ioctl_entry(struct file *file, unsigned int
 	parameters = memdup_user((void __user *)address, command.size);
 	if (IS_ERR(parameters))
 		return PTR_ERR(parameters);
+	*(u32 *)(parameters + command.status_offset) = NV_OK; // as the real one does, before the handler
 	if (number != INITIALIZE && number != MM_INITIALIZE && !is_va_space(file))
 		status = ILLEGAL_ACTION;
 	else
