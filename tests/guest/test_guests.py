@@ -14,6 +14,8 @@ from tests.support.needs import ROOT
 
 pytestmark = pytest.mark.guest
 SUITE_SECONDS = 3600
+# These are slow, and test other programs more than the kernel, so one guest is enough for each.
+LEFT_TO_THE_OTHER = {"6.1": "test_podman.py", "6.12": "test_real_clients.py"}
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +37,8 @@ def guests(request, tmp_path_factory):
     try:
         for series in (item.callspec.params["series"] for item in selected):
             results = tmp_path_factory.mktemp(f"guest-{series}-")
-            started[series] = (machine.boot(series, command, results), results)
+            own = [*command, f"--ignore=tests/kernel/{LEFT_TO_THE_OTHER[series]}"]
+            started[series] = (machine.boot(series, own, results), results)
         yield started
     finally:
         for process, _ in started.values():

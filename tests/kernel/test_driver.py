@@ -146,6 +146,7 @@ def test_a_replay_gives_the_same_events_and_findings(recorded):
     assert cli.replay(recorded.capture).lines == recorded.report.lines
 
 
+@pytest.mark.host_only
 def test_the_hosts_libcuda_counts_though_it_was_mapped_before_the_watch(tmp_path, monkeypatch):
     """Otherwise every job that was running would seem to compute without it."""
     library = shutil.copy(compiled("libcuda.so.1"), tmp_path)

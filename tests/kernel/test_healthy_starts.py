@@ -156,6 +156,7 @@ def test_the_other_starts_were_seen(seen):
 
 
 @pytest.mark.parametrize("pivots", [True, False])
+@pytest.mark.host_only
 def test_a_lone_cli_on_a_rootfs_that_is_mounted_from_elsewhere(tmp_path, pivots):
     """LXC binds a container's folder on a mount point of its own, and names that."""
     lone, rootfs = toolkit.install(tmp_path / "path/nvidia-container-cli"), tmp_path / "mounted"

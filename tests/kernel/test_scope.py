@@ -25,7 +25,7 @@ def offsets(report):
 
 def test_run_follows_descendants_across_cgroups_and_sessions_and_nothing_else(tmp_path):
     started, proceed = tmp_path / "started", tmp_path / "proceed"
-    bystander = f"until [ -e {started} ]; do sleep .1; done; {shlex.join(sending(9))}; >{proceed}"
+    bystander = f"until [ -e {started} ]; do sleep 1; done; {shlex.join(sending(9))}; >{proceed}"
     with own_cgroup() as cgroup, subprocess.Popen(["sh", "-c", bystander]):
         orphan = f"(setsid {shlex.join(sending(2))} &) | cat"
         steps = f">{started}; until [ -e {proceed} ]; do sleep .1; done; {orphan}; "
