@@ -9,6 +9,7 @@ import typer
 from gpuwarden import __version__
 from gpuwarden.cli.audit import audit
 from gpuwarden.cli.doctor import doctor
+from gpuwarden.cli.inspect import inspect
 from gpuwarden.cli.replay import replay
 from gpuwarden.cli.run import run
 from gpuwarden.cli.watch import watch
@@ -27,6 +28,7 @@ app = typer.Typer(
 app.command(context_settings={"allow_interspersed_args": False})(run)
 app.command()(watch)
 app.command()(replay)
+app.command()(inspect)
 app.command()(audit)
 app.command()(doctor)
 
