@@ -11,9 +11,9 @@ NAME = r"[A-Za-z_$%][\w$]*+"
 
 # Directives start with a dot and registers with %, so any other dotted word is an instruction.
 _INSTRUCTION = re.compile(
-    r"(?<![\w.$%])(?:[a-z][a-z0-9]*+(?:\.[\w:]++)++|(?:bra|call|exit|ret|trap)\b)"
+    r"(?<![\w.$%])(?:[a-z][a-z0-9]*+(?:\s*+\.[\w:]++)++|(?:bra|call|exit|ret|trap)\b)"
 )
-_CALL = re.compile(rf"call(?<![\w.$%]call)(?:\.uni)?(?![\w$])\s*+(?:\([^()]*+\)\s*+,\s*+)?({NAME})")
+_CALL = re.compile(rf"call(?<![\w.$%]call)(?:\s*+\.uni)?(?![\w$])\s*+(?:\([^()]*+\)\s*+,\s*+)?({NAME})")
 _CONSTANT_ROTATE = re.compile(r"shf\.[lr]\.wrap\.b32[^;,]*+,[^;,]*+,[^;,]*+,\s*+\d")
 # PTX has no 64-bit rotate, so compilers shift one value both ways.
 _WIDE_ROTATE = re.compile(
@@ -42,7 +42,7 @@ _BY_NAME = {
 def read_function(body: str) -> Function[str]:
     function = Function(callees=set(_CALL.findall(body)))
     for instruction, count in Counter(_INSTRUCTION.findall(body)).items():
-        function.mix[_classify(instruction)] += count
+        function.mix[_classify("".join(instruction.split()))] += count
     rotates = len(_CONSTANT_ROTATE.findall(body))
     # Each counts twice, as it does in machine code.
     rotates += sum(

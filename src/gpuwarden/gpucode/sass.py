@@ -52,7 +52,8 @@ OPERATIONS: dict[Op, dict[str, int]] = {
     Op.SHARED_STORE: {
         "STS": 0x188, "STSM": 0x044, "ATOMS": 0x18C, "ATOMS.CAS": 0x18D, "SYNCS": 0x1A7,
         "LDGSTS": 0x1AE, "SYNCS.CCTL": 0x1B1, "SYNCS.EXCH": 0x1B2, "UTMALDG": 0x1B4,
-        "UBLKCP": 0x1BA, "STAS": 0x1BD, "REDAS": 0x1BE, "UGETNEXTWORKID": 0x1CA,
+        "UBLKCP": 0x1BA, "STAS": 0x1BD, "REDAS": 0x1BE, "UBLKRED": 0x1BB,
+        "UGETNEXTWORKID": 0x1CA, "UMEMSETS": 0x1CB,
     },
     Op.LOCAL_LOAD: {"LDL": 0x183},
     Op.LOCAL_STORE: {"STL": 0x187},
