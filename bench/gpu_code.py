@@ -76,7 +76,9 @@ def hidden() -> bool:
     # The oracle is a plain search for a fatbin's first eight bytes.
     headers = [match.start() for match in re.finditer(rb"\x50\xed\x55\xba\x01\x00\x10\x00", data)]
     hashes = Counter(
-        hashlib.sha256(data[at : at + 16 + int.from_bytes(data[at + 8 : at + 16], "little")]).hexdigest()
+        hashlib.sha256(
+            data[at : at + 16 + int.from_bytes(data[at + 8 : at + 16], "little")]
+        ).hexdigest()
         for at in headers
     )
     images = inspect(library)

@@ -13,7 +13,9 @@ NAME = r"[A-Za-z_$%][\w$]*+"
 _INSTRUCTION = re.compile(
     r"(?<![\w.$%])(?:[a-z][a-z0-9]*+(?:\s*+\.[\w:]++)++|(?:bra|call|exit|ret|trap)\b)"
 )
-_CALL = re.compile(rf"call(?<![\w.$%]call)(?:\s*+\.uni)?(?![\w$])\s*+(?:\([^()]*+\)\s*+,\s*+)?({NAME})")
+_CALL = re.compile(
+    rf"call(?<![\w.$%]call)(?:\s*+\.uni)?(?![\w$])\s*+(?:\([^()]*+\)\s*+,\s*+)?({NAME})"
+)
 _CONSTANT_ROTATE = re.compile(r"shf\.[lr]\.wrap\.b32[^;,]*+,[^;,]*+,[^;,]*+,\s*+\d")
 # PTX has no 64-bit rotate, so compilers shift one value both ways.
 _WIDE_ROTATE = re.compile(
