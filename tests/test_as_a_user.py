@@ -61,6 +61,11 @@ def test_an_installed_replay(installed):
     assert cli.replay(capture, **installed).lines == cli.replay(capture).lines
 
 
+def test_an_installed_inspect(installed):
+    process = cli.gpuwarden("inspect", FIXTURES / "gpu_code/old-lz4.fatbin", **installed)
+    assert "14 kernels in 3 images; 5 with a signal" in process.stdout, process.stderr
+
+
 @pytest.mark.kernel
 def test_an_installed_run(installed):
     workload = [compiled("sender"), "/dev/full", *ioctls.debugger_write()]
