@@ -3,6 +3,7 @@
 Usage: .venv/bin/python bench/gpu_code.py [agreement|hidden|speed|signals]...
 
 The first run downloads about 1.4 GB into .cache/. The status is 1 if a comparison fails.
+`signals` only counts.
 """
 
 import hashlib
@@ -16,7 +17,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
-from gpu_code_corpus import LIBRARIES, VERSIONS, cuobjdump, inspect, unpacked, wheel
+from gpu_code_corpus import LIBRARIES, VERSIONS, RefusedError, cuobjdump, inspect, unpacked, wheel
 
 from gpuwarden.gpucode.sass import OPERATIONS, read_function
 
@@ -38,7 +39,12 @@ def agreement() -> bool:
         theirs: Counter[tuple[object, ...]] = Counter()
         folder = unpacked(package)
         for library in folder.rglob("*.so*"):
-            theirs.update((str(library.relative_to(folder)), *row) for row in _listed(library))
+            member = str(library.relative_to(folder))
+            try:
+                theirs.update((member, *row) for row in _listed(library))
+            except RefusedError:
+                print(f"Not compared: {member}, which needs CUDA 12's cuobjdump on the PATH")
+                ours = Counter({row: count for row, count in ours.items() if row[0] != member})
         differing = (ours - theirs) + (theirs - ours)
         cubins = sum(count for row, count in theirs.items() if len(row) == 2)
         print(
@@ -56,7 +62,7 @@ def _listed(library: Path) -> list[tuple[object, ...]]:
         rows += [(arch, name) for name in re.findall(r"\.entry\s+([\w$]+)", part)]
         usage = re.findall(r"Function (\S+):\s+REG:(\d+) STACK:\S+ SHARED:(\d+)", part)
         by_name = {name: (int(registers), int(shared)) for name, registers, shared in usage}
-        rows += [(arch, name, *by_name[name]) for name in re.findall(r" ENTRY +(\S+)", part)]
+        rows += [(arch, name, *by_name[name]) for name in re.findall(r"[ _]ENTRY +(\S+)", part)]
     with tempfile.TemporaryDirectory() as folder:
         cuobjdump("-all", "-xelf", "all", library, cwd=Path(folder))
         rows += [(hashlib.sha256(f.read_bytes()).hexdigest(),) for f in Path(folder).iterdir()]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -24,6 +25,10 @@ VERSIONS = {
 TOOLS = [name for name in VERSIONS if name.startswith("nvidia-cuda-")]
 LIBRARIES = [name for name in VERSIONS if name not in TOOLS]
 GPUWARDEN = [sys.executable, "-m", "gpuwarden"]
+
+
+class RefusedError(Exception):
+    """cuobjdump could not read a file."""
 
 
 def wheel(package: str) -> Path:
@@ -53,10 +58,14 @@ def cuobjdump(*arguments: str | Path, cwd: Path | None = None) -> str:
     for program in (tool, disassembler):
         program.chmod(0o755)
     environment = os.environ | {"NVDISASM_PATH": str(disassembler.parent)}
-    # It fails on a file with no GPU code, where its empty output is the right answer.
-    return subprocess.run(
-        [tool, *arguments], capture_output=True, text=True, env=environment, cwd=cwd
-    ).stdout
+    # CUDA 13's gives up part of the way through bitsandbytes' CUDA 12.1 build. CUDA 12's does not.
+    for program in filter(None, (tool, shutil.which("cuobjdump"))):
+        process = subprocess.run(
+            [program, *arguments], capture_output=True, text=True, env=environment, cwd=cwd
+        )
+        if not process.returncode or "does not contain device code" in process.stderr:
+            return process.stdout
+    raise RefusedError(process.stderr.strip())
 
 
 def inspect(file: Path) -> list[dict[str, Any]]:
