@@ -182,16 +182,16 @@ def test_a_lost_bind_does_not_make_the_hosts_ldconfig_the_containers(tmp_path):
     """The hook stops the monitor, fills the ring, binds, and goes on once there is room again."""
     container, hook = healthy(tmp_path, "lost"), toolkit.install(tmp_path / "any-hook")
     report_file, pid_file = tmp_path / "report", tmp_path / "pid"
-    fill = f"kill -STOP $(cat {pid_file}); for i in $(seq 120000); do : </etc/passwd; done"
+    fill = f"kill -STOP $(cat {pid_file}) && for i in $(seq 120000); do : </etc/passwd; done"
     has_caught_up = f"tail -n 50 {report_file} | grep -q /etc/group"
     drain = f"kill -CONT $(cat {pid_file}); until {has_caught_up}; do : </etc/group; sleep .1; done"
     text = (
-        "create {R}/run/ldconfig fork exec {fill} exit bind {ldconfig} {R}/run/ldconfig "
+        "join create {R}/run/ldconfig fork exec {fill} exit bind {ldconfig} {R}/run/ldconfig "
         "fork exec {drain} exit sealed {R}/run/ldconfig fexec ldconfig -V"
     )
     scripts = {"fill": script(tmp_path / "fill", fill), "drain": script(tmp_path / "drain", drain)}
     steps = toolkit.steps(text, R=container.rootfs, ldconfig=toolkit.ldconfig(), **scripts)
-    container.add_hook("createContainer", hook, *steps, env=["PATH=/usr/bin:/bin"])
+    container.add_hook("prestart", hook, *steps, env=["PATH=/usr/bin:/bin"])
 
     workload = ["sh", "-c", f"echo $PPID >{pid_file}; {shlex.join(container.command())}"]
     cli.gpuwarden("run", "--events", "--format=jsonl", "-o", report_file, "--", *workload)
