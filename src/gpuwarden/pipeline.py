@@ -71,7 +71,7 @@ class Pipeline:
             case records.Ioctl():
                 return self._driver.called(record, actor(record.pid))
             case records.DriverClose():
-                return self._driver.closed(record, actor(record.pid))
+                return self._driver.closed(record)
             case records.DriverOpen():
                 opener = actor(record.pid)
                 cause = self._identities.take_unseen(record.pid)
@@ -85,7 +85,7 @@ class Pipeline:
             case records.ModuleLoad():
                 return (module_loaded(record, actor(record.pid)),)
             case records.ProcessExit():
-                ended = self._driver.process_exited(record, actor(record.pid))
+                ended = self._driver.process_exited(record)
                 self._hooks.process_exited(record.pid)
                 self._identities.process_exited(record.pid)
                 return ended

@@ -153,10 +153,10 @@ class Node:
         return events[0]
 
     def exit(self, actor):
-        self._judge(self.layer.process_exited(ProcessExit(0, actor.process.pid), actor))
+        self._judge(self.layer.process_exited(ProcessExit(0, actor.process.pid)))
 
     def close(self, actor, file):
-        self._judge(self.layer.closed(DriverClose(0, actor.process.pid, file), actor))
+        self._judge(self.layer.closed(DriverClose(0, actor.process.pid, file)))
 
     def of(self, kind):
         return [event for event in self.events if event.kind == kind]

@@ -5,15 +5,14 @@ from typing import NamedTuple
 from gpuwarden.audit.permissions import WRITABLE_PROGRAM, PathChecker
 from gpuwarden.audit.report import Check, Place, Report
 from gpuwarden.audit.syntax.nodes import boolean, elements, file_path, line_of, member, string
-from gpuwarden.host.toolkit import CLI
+from gpuwarden.host.toolkit import CLI, PROGRAM_TABLES
 from gpuwarden.model.findings import Severity
 from gpuwarden.policy.document import Node
 
 RUNTIME = "nvidia-container-runtime"
 ENVVAR = "accept-nvidia-visible-devices-envvar-when-unprivileged"
-_PROGRAM_TABLES = (CLI, "nvidia-ctk", "nvidia-container-runtime-hook")
 _TOP_KEYS = {
-    *(*_PROGRAM_TABLES, RUNTIME, ENVVAR, "features", "disable-require", "swarm-resource"),
+    *(*PROGRAM_TABLES, RUNTIME, ENVVAR, "features", "disable-require", "swarm-resource"),
     *("accept-nvidia-visible-devices-as-volume-mounts", "supported-driver-capabilities"),
 }
 _LDCONFIG_CVES = ("CVE-2024-0136", "CVE-2024-0137")
@@ -95,7 +94,7 @@ def check_config(root: Node, file: str, paths: PathChecker, report: Report) -> N
         report.add(COMPAT_MOUNTS, Place(file, line_of(mode)), text, 'Set it to "ldconfig".')
     if ldconfig := member(root, CLI, "ldconfig"):
         _check_ldconfig(ldconfig, Place(file, line_of(ldconfig)), paths, report)
-    programs = [member(root, table, "path") for table in _PROGRAM_TABLES]
+    programs = [member(root, table, "path") for table in PROGRAM_TABLES]
     programs += elements(member(root, RUNTIME, "runtimes"), "runtimes")
     for program in filter(None, programs):
         if (path := file_path(program, "a program's path")).startswith("/"):

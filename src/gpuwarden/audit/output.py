@@ -10,7 +10,7 @@ from gpuwarden.model.findings import Coverage, Summary
 from gpuwarden.model.text import as_text, counted
 from gpuwarden.outputs.jsonl import JsonLines
 from gpuwarden.outputs.sink import Sink
-from gpuwarden.outputs.text import BOLD, Text
+from gpuwarden.outputs.text import BOLD, Text, verdict
 
 
 class AuditCoverage(Coverage, kw_only=True):
@@ -67,11 +67,9 @@ class _AuditText(Text):
             # Without a time, two audits of an unchanged host are the same text.
             self.finding(replace(finding, time=None))
         summary = _summary(report)
-        levels = ", ".join(f"{count:,} {level}" for level, count in summary.severities.items())
-        verdict = f"{counted(summary.findings, 'finding')} ({levels})" if levels else "No findings"
         read = counted(len(report.files), "file")
         failed = f", and {len(report.problems):,} could not be" if report.problems else ""
-        self._line(self._styled(f"{verdict}; {read} audited{failed}.", BOLD))
+        self._line(self._styled(f"{verdict(summary)}; {read} audited{failed}.", BOLD))
         self._counts("left out", summary.losses)
         for file in report.files if report.scope == "host" else ():
             self._row("file", as_text(file))

@@ -5,10 +5,10 @@ import os
 import stat
 
 from gpuwarden.audit.report import Check, Place, Report, listed
+from gpuwarden.host.paths import LINK_LIMIT
 from gpuwarden.model.errors import reason
 from gpuwarden.model.findings import Severity
 
-LINK_LIMIT = 40
 WRITABLE_PROGRAM = Check(
     "writable-hook-program", Severity.HIGH, "Others can replace a program that runs as root"
 )

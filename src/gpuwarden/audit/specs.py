@@ -3,14 +3,15 @@
 import os
 import re
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from gpuwarden.audit.report import Place, Report
 from gpuwarden.audit.syntax.nodes import elements, file_path, line_of, member, required, string
+from gpuwarden.model.records import Stage
 from gpuwarden.policy.document import Node, suggestion
 
 Kind = Literal["cdi", "oci", "hooks.d"]
-STAGES = ("prestart", "createRuntime", "createContainer", "startContainer", "poststart", "poststop")
+STAGES = get_args(Stage)
 _STAGE_KEYS = {stage.casefold() for stage in STAGES}
 _SUBCOMMAND = re.compile(r"[a-z][-a-z]{0,63}")
 

@@ -4,7 +4,7 @@ import typer
 
 from gpuwarden.cli import options
 from gpuwarden.session import audit as session
-from gpuwarden.session.audit import AuditFormat
+from gpuwarden.session.analysis import Format
 
 
 def audit(
@@ -18,9 +18,7 @@ def audit(
             "installed ones. May be repeated.",
         ),
     ] = None,
-    format: Annotated[
-        AuditFormat, typer.Option("--format", help="Text for people, or JSON lines.")
-    ] = AuditFormat.TEXT,
+    format: options.FormatOption = Format.TEXT,
     output: options.OutputOption = None,
     fail_on: options.FailOnOption = None,
 ) -> None:

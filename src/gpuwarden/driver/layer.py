@@ -88,12 +88,12 @@ class DriverLayer:
         ended = self._take_ended(record.time)
         return (event, *ended, effect) if effect else (event, *ended)
 
-    def closed(self, record: DriverClose, actor: Actor) -> Iterable[Event]:
+    def closed(self, record: DriverClose) -> Iterable[Event]:
         self._graph.sees_closes = True
         self._forget_file(record.file)
         return self._take_ended(record.time)
 
-    def process_exited(self, record: ProcessExit, actor: Actor) -> Iterable[Event]:
+    def process_exited(self, record: ProcessExit) -> Iterable[Event]:
         self._graph.process_exited(record.pid)
         return self._take_ended(record.time)
 

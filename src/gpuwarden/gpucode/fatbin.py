@@ -12,12 +12,12 @@ from gpuwarden.gpucode import cubin, ptx
 from gpuwarden.gpucode.limits import BadImageError, Budget, check_image_size
 from gpuwarden.gpucode.results import Image, Problem
 from gpuwarden.gpucode.window import Window
+from gpuwarden.host.gpu_images import FATBIN_HEADER
 
 KIND_PTX, KIND_CUBIN = 1, 2
 FLAG_LZ4, FLAG_ZSTD = 0x2000, 0x8000
 TARGET_SUFFIXES = {0x100000: "a", 0x200000: "f"}
 
-_HEADER = struct.Struct("<6xHQ")
 _ENTRY = struct.Struct("<H2xIQI8xI8xQ8xQ")
 
 
@@ -55,10 +55,10 @@ def read_fatbin(window: Window, budget: Budget) -> Iterator[Image | Problem]:
 
     start = window.position
     try:
-        header_size, entries_size = _HEADER.unpack(take(_HEADER.size))
-        if header_size < _HEADER.size:
+        header_size, entries_size = FATBIN_HEADER.unpack(take(FATBIN_HEADER.size))
+        if header_size < FATBIN_HEADER.size:
             raise BadImageError("a fatbin's header is damaged")
-        take(header_size - _HEADER.size)
+        take(header_size - FATBIN_HEADER.size)
         end = window.position + entries_size
         while (offset := window.position) < end:
             entry = _Entry(*_ENTRY.unpack(take(_ENTRY.size)))

@@ -10,7 +10,7 @@ from gpuwarden.gpucode import cubin, elf, fatbin, ptx
 from gpuwarden.gpucode.limits import IMAGE_BYTES, MIB, BadImageError, Budget, check_image_size
 from gpuwarden.gpucode.results import Image, Problem
 from gpuwarden.gpucode.window import Window
-from gpuwarden.host.gpu_images import ELF_MAGIC, FATBIN_MAGIC, digest_image
+from gpuwarden.host.gpu_images import ELF_MAGIC, FATBIN_MAGIC, elf_size
 
 ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
 ARCHIVE_MAGIC = b"!<arch>\n"
@@ -134,8 +134,10 @@ def _find_embedded(window: Window, budget: Budget) -> Found:
 
 def _embedded_cubin(window: Window) -> Image:
     try:
-        size = digest_image(window.peek).size
+        size = elf_size(window.peek)
         check_image_size(size)
+        if not window.peek(size - 1, 1):
+            raise BadImageError("a cubin is cut off")
     except (OSError, BadImageError) as error:
         window.skip(len(ELF_MAGIC))
         raise BadImageError("a cubin is cut off, or larger than the limit of 256 MiB") from error

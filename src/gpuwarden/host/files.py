@@ -42,3 +42,11 @@ def _reopen_regular(handle: int) -> BinaryIO:
         return open(f"/proc/self/fd/{handle}", "rb")
     finally:
         os.close(handle)
+
+
+def is_same_regular_file(first: str | os.PathLike[str], second: str | os.PathLike[str]) -> bool:
+    """Whether writing one would destroy the other, which is not so for the likes of /dev/null."""
+    try:
+        return os.path.samefile(first, second) and os.path.isfile(first)
+    except OSError:
+        return False

@@ -15,7 +15,7 @@ FATBIN_MAGIC = struct.pack("<I", 0xBA55ED50)
 ELF_MAGIC = b"\x7fELF"
 SECTION_WITHOUT_BYTES = 8
 
-_FATBIN = struct.Struct("<6xHQ")
+FATBIN_HEADER = struct.Struct("<6xHQ")
 _ELF = struct.Struct("<32xQQ6xHHHH2x")
 _SECTION = struct.Struct("<4xI16xQQ24x")
 
@@ -39,9 +39,9 @@ def digest_image(read: Read) -> Digest:
     if kind == "ptx":
         return _digest_text(read)
     size = (
-        sum(_FATBIN.unpack(_exactly(read, 0, _FATBIN.size)))
+        sum(FATBIN_HEADER.unpack(_exactly(read, 0, FATBIN_HEADER.size)))
         if kind == "fatbin"
-        else _elf_size(read)
+        else elf_size(read)
     )
     return digest_bytes(read, size)
 
@@ -69,7 +69,7 @@ def _digest_text(read: Read) -> Digest:
     raise _too_large()
 
 
-def _elf_size(read: Read) -> int:
+def elf_size(read: Read) -> int:
     segments_at, sections_at, segment_size, segments, section_size, sections = _ELF.unpack(
         _exactly(read, 0, _ELF.size)
     )

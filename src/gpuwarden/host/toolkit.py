@@ -24,7 +24,7 @@ HOOKS_D_FOLDERS = ("/usr/share/containers/oci/hooks.d", "/etc/containers/oci/hoo
 CONFIG_NAME = "nvidia-container-runtime/config.toml"
 CONFIG_LIMIT = 1 << 20
 
-_PROGRAM_TABLES = (CLI, "nvidia-ctk", "nvidia-container-runtime-hook")
+PROGRAM_TABLES = (CLI, "nvidia-ctk", "nvidia-container-runtime-hook")
 _LOG_TABLES = (CLI, "nvidia-container-runtime")
 
 
@@ -53,7 +53,7 @@ def find_toolkit() -> Toolkit:
     for path in configs:
         with contextlib.suppress(OSError, ValueError, RecursionError), open_regular(path) as file:
             config = tomllib.loads(file.read(CONFIG_LIMIT).decode("utf-8-sig"))
-            programs += [p for table in _PROGRAM_TABLES for p in _paths(config, table, "path")]
+            programs += [p for table in PROGRAM_TABLES for p in _paths(config, table, "path")]
             logs += [p for table in _LOG_TABLES for p in _paths(config, table, "debug")]
             cdi_folders += _paths(config, "nvidia-container-runtime", "modes", "cdi", "spec-dirs")
     present = [path for path in dict.fromkeys(programs) if os.path.isfile(path)]

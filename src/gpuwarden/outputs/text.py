@@ -73,11 +73,9 @@ class Text:
 
     def summary(self, summary: Summary) -> None:
         self._gap()
-        levels = ", ".join(f"{count:,} {level}" for level, count in summary.severities.items())
-        verdict = f"{counted(summary.findings, 'finding')} ({levels})" if levels else "No findings"
         total = sum(summary.events.values())
         lost = f"{counted(summary.dropped, 'record')} lost" if summary.dropped else "nothing lost"
-        self._line(self._styled(f"{verdict} in {counted(total, 'event')}; {lost}.", BOLD))
+        self._line(self._styled(f"{verdict(summary)} in {counted(total, 'event')}; {lost}.", BOLD))
         self._counts("events", summary.events)
         self._counts("lost", summary.losses)
         if summary.coverage.driver_version:
@@ -113,6 +111,11 @@ class Text:
     def _line(self, text: str) -> None:
         self._after_blank_line = not text
         self._sink.write(f"{text}\n".encode())
+
+
+def verdict(summary: Summary) -> str:
+    levels = ", ".join(f"{count:,} {level}" for level, count in summary.severities.items())
+    return f"{counted(summary.findings, 'finding')} ({levels})" if levels else "No findings"
 
 
 def _timestamp(time: datetime) -> str:

@@ -1,13 +1,13 @@
 """What `run`, `watch` and `replay` share: records in, a report and perhaps a capture out."""
 
 import os
-import stat
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
 from gpuwarden.driver.abi import is_version
+from gpuwarden.host.files import is_same_regular_file
 from gpuwarden.model.errors import UserError
 from gpuwarden.model.findings import Severity
 from gpuwarden.model.records import End, Record
@@ -84,10 +84,7 @@ class Analysis:
             self._capture.write(capture.frame(End()))
         self._output.summary(summary)
         self._flush()
-        threshold = self._fail_on
-        return threshold is not None and any(
-            severity.rank >= threshold.rank for severity in summary.severities
-        )
+        return reaches(summary.severities, self._fail_on)
 
     def _flush(self) -> None:
         try:
@@ -97,8 +94,11 @@ class Analysis:
             self._sink.flush()
 
 
+def reaches(severities: Iterable[Severity], fail_on: Severity | None) -> bool:
+    return fail_on is not None and any(severity.rank >= fail_on.rank for severity in severities)
+
+
 def _same_file(first: Path, second: Path) -> bool:
-    try:
-        return os.path.samefile(first, second) and stat.S_ISREG(first.stat().st_mode)
-    except OSError:
-        return os.path.realpath(first) == os.path.realpath(second)
+    if os.path.exists(first) and os.path.exists(second):
+        return is_same_regular_file(first, second)
+    return os.path.realpath(first) == os.path.realpath(second)

@@ -1,33 +1,28 @@
 """Audits this host or some files, and reports."""
 
-import contextlib
-import os
-from enum import StrEnum
 from pathlib import Path
 
-from gpuwarden.audit import auditor
-from gpuwarden.audit.installed import given_runtimes
-from gpuwarden.audit.output import write_jsonl, write_text
+from gpuwarden.host.files import is_same_regular_file
 from gpuwarden.model.errors import UserError
 from gpuwarden.model.findings import Severity
 from gpuwarden.outputs.sink import Sink
-from gpuwarden.session.analysis import EXIT_FINDINGS
+from gpuwarden.session.analysis import EXIT_FINDINGS, Format, reaches
 
 PROBLEMS_NAMED = 5
-
-
-class AuditFormat(StrEnum):
-    TEXT = "text"
-    JSONL = "jsonl"
 
 
 def audit(
     files: list[str],
     runtimes: list[str],
-    format: AuditFormat,
+    format: Format,
     output: Path | None,
     fail_on: Severity | None,
 ) -> int:
+    # Imported here, so that the other commands do not pay for it.
+    from gpuwarden.audit import auditor
+    from gpuwarden.audit.installed import given_runtimes
+    from gpuwarden.audit.output import write_jsonl, write_text
+
     given = given_runtimes(runtimes)
     if "" in files:
         raise UserError("One FILE is an empty name; is a shell variable unset?")
@@ -39,19 +34,17 @@ def audit(
         report = auditor.audit_host(auditor.this_host(), given)
     inputs = [*report.files, *report.failures]
     sink = _create(output, inputs) if output else Sink.standard(use_stderr=False)
-    (write_jsonl if format == AuditFormat.JSONL else write_text)(report, sink)
+    (write_jsonl if format == Format.JSONL else write_text)(report, sink)
     sink.flush()
     if report.problems:
         raise UserError(_sentence(report.problems))
-    failed = fail_on and any(finding.severity.rank >= fail_on.rank for finding in report.findings)
+    failed = reaches((finding.severity for finding in report.findings), fail_on)
     return EXIT_FINDINGS if failed else 0
 
 
 def _create(output: Path, audited: list[str]) -> Sink:
-    for file in audited:
-        with contextlib.suppress(OSError):
-            if os.path.samefile(file, output) and output.is_file():
-                raise UserError(f"{output} is being audited, and writing it would destroy it.")
+    if any(is_same_regular_file(file, output) for file in audited):
+        raise UserError(f"{output} is being audited, and writing it would destroy it.")
     sink = Sink.create(output)
     sink.empty()
     return sink

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 import msgspec
 
-from gpuwarden.host.files import open_regular
+from gpuwarden.host.files import is_same_regular_file, open_regular
 from gpuwarden.model.errors import UserError, reason
 from gpuwarden.model.text import as_text, counted
 from gpuwarden.outputs.escape import printable
@@ -31,10 +31,12 @@ def inspect(path: Path, format: InspectFormat, output: Path | None, brief: bool)
 
     name = as_text(path)
     with _open(path) as file:
-        status = os.fstat(file.fileno())
-        sink = _create(output, status) if output else Sink.standard(use_stderr=False)
-        with _progress_bar(status.st_size) as on_progress:
-            inspection = inspect_file(file.fileno(), status.st_size, on_progress)
+        if output and is_same_regular_file(path, output):
+            raise UserError(f"{output} is being inspected, and writing it would destroy it.")
+        size = os.fstat(file.fileno()).st_size
+        sink = Sink.create(output) if output else Sink.standard(use_stderr=False)
+        with _progress_bar(size) as on_progress:
+            inspection = inspect_file(file.fileno(), size, on_progress)
     problems = inspection.problems
     if problems and not inspection.images:
         raise UserError(f"Cannot inspect {name}: {listing.describe(problems[0])}.")
@@ -58,13 +60,6 @@ def _open(path: Path) -> BinaryIO:
     except OSError as error:
         why = "it is a folder; name a file in it" if os.path.isdir(path) else reason(error)
         raise UserError(f"Cannot read {as_text(path)}: {why}.") from error
-
-
-def _create(output: Path, inspected: os.stat_result) -> Sink:
-    with contextlib.suppress(OSError):
-        if os.path.samestat(inspected, output.stat()):
-            raise UserError(f"{output} is being inspected, and writing it would destroy it.")
-    return Sink.create(output)
 
 
 @contextlib.contextmanager
