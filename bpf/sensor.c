@@ -263,18 +263,7 @@ int on_uvm_handler(struct pt_regs *regs)
 	return 0;
 }
 
-// Python loads one of these two. The first needs Linux 6.0, and can read pages not yet resident.
-SEC("uprobe.s")
-int on_module_load(struct pt_regs *regs)
-{
-	return module_loading(regs, true);
-}
-
-SEC("uprobe")
-int on_module_load_resident(struct pt_regs *regs)
-{
-	return module_loading(regs, false);
-}
+#include "libcuda.h"
 
 // Puts every shared type into the object's BTF, for Python's layout check.
 const struct {

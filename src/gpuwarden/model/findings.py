@@ -27,7 +27,7 @@ class Finding(Struct, kw_only=True):
     id: str
     rule: str
     severity: Severity
-    action: Literal["alert"] = "alert"
+    action: Literal["alert", "denied", "killed"] = "alert"
     title: str
     message: str
     advice: str | None
@@ -36,6 +36,8 @@ class Finding(Struct, kw_only=True):
     process: Process
     container: Container | None
     evidence: list[Event]
+    count: int = 1  # above 1 where it stands for repeats
+    would: Literal["deny", "kill"] | None = None  # what --enforce would have done
 
 
 class Coverage(Struct, kw_only=True):
