@@ -1,6 +1,6 @@
 """Measures the GPU code parser against NVIDIA's cuobjdump, on published wheels.
 
-Usage: .venv/bin/python bench/gpu_code.py [agreement|hidden|speed|signals]...
+Usage: .venv/bin/python bench/gpu_code.py [agreement|hidden|speed|signals|burst]...
 
 The first run downloads about 1.4 GB into .cache/. The status is 1 if a comparison fails.
 `signals` only counts.
@@ -9,6 +9,7 @@ The first run downloads about 1.4 GB into .cache/. The status is 1 if a comparis
 import hashlib
 import re
 import resource
+import select
 import sys
 import tempfile
 import time
@@ -19,9 +20,12 @@ from pathlib import Path
 from elftools.elf.elffile import ELFFile
 from gpu_code_corpus import LIBRARIES, VERSIONS, RefusedError, cuobjdump, inspect, unpacked, wheel
 
+from gpuwarden.gpucode.client import ImageParser
 from gpuwarden.gpucode.sass import OPERATIONS, read_function
 
 LEAST_SPEED_RATIO = 10
+BURST = 2500
+SAMPLE = Path(__file__).parents[1] / "tests/fixtures/gpu_code/sm_90a.cubin"
 
 
 def agreement() -> bool:
@@ -163,8 +167,28 @@ def signals() -> bool:
     return True
 
 
+def burst() -> bool:
+    """Distinct loads, submitted at once, as the monitor would."""
+    images = [SAMPLE.read_bytes() + number.to_bytes(8) for number in range(BURST)]
+    hashes = [hashlib.sha256(image).hexdigest() for image in images]
+    parsed = 0
+    with ImageParser() as parser:
+        started = time.monotonic()
+        for sha256, image in zip(hashes, images, strict=True):
+            parser.submit(sha256, image)
+        submitted = time.monotonic()
+        while parser.pending:
+            select.select([parser], [], [])
+            parsed += sum(summary.analysed for summary in parser.poll())
+    print(
+        f"{parsed:,} of {BURST:,} cubins of {len(images[0]) >> 10} KiB parsed in "
+        f"{time.monotonic() - started:.1f} s; submitting took {(submitted - started) * 1e3:.0f} ms"
+    )
+    return parsed == BURST
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (agreement, hidden, speed, signals)}
+    parts = {part.__name__: part for part in (agreement, hidden, speed, signals, burst)}
     if not set(sys.argv[1:]) <= parts.keys():
         sys.exit(__doc__)
     results = [parts[name]() for name in sys.argv[1:] or parts]

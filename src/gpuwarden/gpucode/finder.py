@@ -1,5 +1,6 @@
 """Finds GPU code wherever it lies in a file: fatbins are not confined to their own sections."""
 
+import io
 import re
 import zipfile
 import zlib
@@ -34,6 +35,12 @@ _EMBEDDED = re.compile(
 )
 
 Found = Iterator[Image | Problem]
+
+
+def find_in_load(data: bytes, budget: Budget) -> Found:
+    """What a process gave to libcuda, which takes all that it does not recognise for PTX."""
+    window = Window(io.BytesIO(data).read)
+    return _find(window, budget, is_ptx=not data.startswith(BINARY_MAGICS))
 
 
 def find_in_file(file: IO[bytes], budget: Budget) -> Found:

@@ -9,6 +9,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Iterator
 
@@ -24,12 +25,17 @@ NAMES_PER_CPU_SECOND = 5000
 
 
 class WorkerError(Exception):
-    """The message is a clause that can end a sentence."""
+    def __init__(self, why: str, lasting: bool = False) -> None:
+        super().__init__(why)
+        self.lasting = lasting
 
 
 class WorkerProcess:
+    """Blocks. Only `abort` may be called from a second thread."""
+
     def __init__(self) -> None:
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._aborted = threading.Event()
         self._replies: msgspec.msgpack.Decoder[Reply] = msgspec.msgpack.Decoder(Reply)
 
     def run(self, job: Job, descriptor: int, seconds: float, reply_bytes: int) -> Iterator[Reply]:
@@ -45,7 +51,7 @@ class WorkerProcess:
                 )
                 reply_bytes -= protocol.LENGTH.size + size
                 if reply_bytes < 0:
-                    raise WorkerError("it describes more than a file of its size can")
+                    raise WorkerError("it describes more than a file of its size can", lasting=True)
                 reply = self._replies.decode(_receive(connection, size, deadline))
                 if isinstance(reply, Done):
                     done = reply
@@ -61,7 +67,7 @@ class WorkerProcess:
             if done is None:
                 self.stop()
         if done.failure:
-            raise WorkerError(done.failure)
+            raise WorkerError(done.failure, done.lasting)
 
     def demangle(self, names: list[str]) -> dict[str, str]:
         """A job of its own, so that a hostile name costs readable names and no findings."""
@@ -80,6 +86,13 @@ class WorkerProcess:
                     readable[name] = reply.name
         return readable
 
+    def abort(self) -> None:
+        """Ends the job in progress, and refuses any more."""
+        self._aborted.set()
+        if running := self._running:
+            with contextlib.suppress(OSError):
+                running[1].shutdown(socket.SHUT_RDWR)
+
     def stop(self) -> None:
         running, self._running = self._running, None
         if running:
@@ -97,6 +110,8 @@ class WorkerProcess:
             self._running = self._running or _start()
         except OSError as error:
             raise WorkerError(f"the parser could not be started ({reason(error)})") from error
+        if self._aborted.is_set():
+            raise WorkerError("the parser was stopped")
         return self._running
 
 
@@ -152,5 +167,5 @@ def _cause_of_death(process: subprocess.Popen[bytes], job: Job) -> WorkerError:
     _wait(process)
     if process.returncode == -signal.SIGXCPU:
         why = f"parsing it takes more than {job.cpu_seconds:,} s of CPU time"
-        return WorkerError(why)
+        return WorkerError(why, lasting=True)
     return WorkerError(f"the parser ended unexpectedly, with status {process.returncode}")

@@ -9,13 +9,14 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from gpuwarden.gpucode.results import Image, Problem
+from gpuwarden.gpucode.results import Image, Problem, Summary
 
 LENGTH = struct.Struct("<I")
 JOB_BYTES = 1024
 
 
 class Task(StrEnum):
+    SUMMARISE = "summarise"
     INSPECT = "inspect"
     DEMANGLE = "demangle"
 
@@ -24,6 +25,8 @@ class Job(Struct):
     task: Task
     size: int
     cpu_seconds: int
+    offset: int = 0
+    sha256: str = ""
 
 
 class Found(Struct, tag=True):
@@ -38,12 +41,19 @@ class Progress(Struct, tag=True):
     position: int
 
 
+class Summarised(Struct, tag=True):
+    summary: Summary
+
+
 class Demangled(Struct, tag=True):
     name: str | None
 
 
 class Done(Struct, tag=True):
+    """`lasting` says that the same bytes would fail in the same way again."""
+
     failure: str | None = None
+    lasting: bool = False
 
 
-Reply = Found | Unreadable | Progress | Demangled | Done
+Reply = Found | Unreadable | Progress | Summarised | Demangled | Done

@@ -1,6 +1,7 @@
 """The unprivileged process that parses. Its standard input is a socket to its caller."""
 
 import encodings.cp437  # noqa: F401  # zipfile needs it, and nothing can be imported later
+import hashlib
 import io
 import os
 import socket
@@ -13,6 +14,7 @@ from gpuwarden.gpucode.demangle import Demangler
 from gpuwarden.gpucode.limits import MIB, BadImageError, Budget, OverBudgetError
 from gpuwarden.gpucode.protocol import Done, Job, Reply, Task
 from gpuwarden.gpucode.results import Image
+from gpuwarden.gpucode.summary import summarise
 from gpuwarden.model.errors import reason
 
 
@@ -57,15 +59,28 @@ class Worker:
 
     def _attempt(self, job: Job, descriptor: int) -> Done:
         confine.allow_cpu_seconds(job.cpu_seconds)
-        tasks = {Task.INSPECT: self._inspect, Task.DEMANGLE: self._demangle}
+        tasks = {
+            Task.SUMMARISE: self._summarise,
+            Task.INSPECT: self._inspect,
+            Task.DEMANGLE: self._demangle,
+        }
         try:
             return tasks[job.task](job, descriptor)
         except (BadImageError, OverBudgetError) as error:
-            return Done(str(error))
+            return Done(str(error), lasting=True)
         except MemoryError:
-            return Done("parsing it needs more memory than the parser may use")
+            return Done("parsing it needs more memory than the parser may use", lasting=True)
         except OSError as error:
             return Done(f"it could not be read ({reason(error)})")
+
+    def _summarise(self, job: Job, descriptor: int) -> Done:
+        data = _read(job, descriptor)
+        # Otherwise a workload could have harmless code cached under the hash of other code.
+        if hashlib.sha256(data).hexdigest() != job.sha256:
+            return Done("the image changed before it could be parsed")
+        found = finder.find_in_load(data, Budget(job.size))
+        self._send(protocol.Summarised(summarise(job.sha256, found)))
+        return Done()
 
     def _inspect(self, job: Job, descriptor: int) -> Done:
         problems = 0
@@ -79,13 +94,18 @@ class Worker:
         return Done()
 
     def _demangle(self, job: Job, descriptor: int) -> Done:
-        for name in self._names.decode(os.pread(descriptor, job.size, 0)):
+        for name in self._names.decode(_read(job, descriptor)):
             self._send(protocol.Demangled(self._demangler.demangle(name)))
         return Done()
 
     def _send(self, reply: Reply) -> None:
         message = msgspec.msgpack.encode(reply)
         self._connection.sendall(protocol.LENGTH.pack(len(message)) + message)
+
+
+def _read(job: Job, descriptor: int) -> bytes:
+    """A copy, not a mapping, so that it cannot change between the hash and the parse."""
+    return os.pread(descriptor, job.size, job.offset)
 
 
 if __name__ == "__main__":
