@@ -1,64 +1,110 @@
 """The options that several commands take."""
 
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from enum import Enum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from gpuwarden.model.findings import Severity
-from gpuwarden.session.analysis import Format
-from gpuwarden.session.live import Attach
+from gpuwarden.session.analysis import Format, Options
+from gpuwarden.session.settings import Field, build, fields_of
 
-# Typer's own check of a path would put a usage screen ahead of the one-sentence error.
-FormatOption = Annotated[Format, Option("--format", help="Text for people, or JSON lines.")]
-OutputOption = Annotated[
-    Path | None,
-    Option("--output", "-o", metavar="FILE", readable=False, help="Write the report here."),
-]
-EventsOption = Annotated[bool, Option("--events", help="Report every event, not only findings.")]
-RulesOption = Annotated[
-    list[Path] | None,
-    Option(
-        "--rules",
-        metavar="PATH",
+Command = Callable[..., None]
+
+
+def _option(field: Field) -> Any:
+    setting = field.setting
+    is_switch = field.type is bool
+    names = [f"{field.flag}/--no-{field.flag[2:]}" if is_switch else field.flag]
+    is_shown = field.default and not is_switch
+    return Option(
+        *names,
+        *filter(None, [setting.short]),
+        metavar=setting.metavar,
+        help=setting.help
+        + (" May be repeated." if field.is_list else "")
+        + (f" The default is {field.default}." if is_shown else ""),
+        show_default=False,
+        case_sensitive=not issubclass(field.value_type, Enum),
+        min=setting.minimum if field.value_type is int else None,
+        # Typer's own check of a path would put a usage screen ahead of the one-sentence error.
         readable=False,
-        help="Add the rules in a YAML file or a folder. May be repeated.",
-    ),
-]
-DriverVersionOption = Annotated[
-    str | None,
-    Option("--driver-version", metavar="V", help="Decode for this driver, such as 580.126.20."),
-]
-FailOnOption = Annotated[
-    Severity | None,
-    Option(
-        "--fail-on",
-        case_sensitive=False,
-        help="Exit with status 3 after a finding of this severity or higher.",
-    ),
-]
-RecordOption = Annotated[
+    )
+
+
+def _with_flags(command: Command, groups: list[Any], replaced: list[str]) -> inspect.Signature:
+    """The command's signature, with a flag for each field. None stands for a flag not given."""
+    own = inspect.signature(command).parameters.values()
+    flags = [
+        inspect.Parameter(
+            field.name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None,
+            annotation=Annotated[field.type | None, _option(field)],
+        )
+        for field in fields_of(*groups)
+    ]
+    return inspect.Signature([*(kept for kept in own if kept.name not in replaced), *flags])
+
+
+def with_flags(*groups: Any) -> Callable[[Command], Command]:
+    """Adds the groups' flags to a command, whose parameter `flags` gets those that were given."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def wrapper(**arguments: Any) -> None:
+            flags = {field.name: arguments.pop(field.name) for field in fields_of(*groups)}
+            command(flags={k: v for k, v in flags.items() if v not in (None, [])}, **arguments)
+
+        return _signed(wrapper, _with_flags(command, list(groups), ["flags"]))
+
+    return decorate
+
+
+def with_settings(command: Command) -> Command:
+    """Turns each parameter whose type is a dataclass of settings into flags."""
+    groups = {
+        name: parameter.annotation
+        for name, parameter in inspect.signature(command).parameters.items()
+        if dataclasses.is_dataclass(parameter.annotation)
+    }
+
+    @functools.wraps(command)
+    def wrapper(**arguments: Any) -> None:
+        flags = {field.name: arguments.pop(field.name) for field in fields_of(*groups.values())}
+        given = {name: value for name, value in flags.items() if value is not None}
+        command(**{name: build(group, given) for name, group in groups.items()}, **arguments)
+
+    return _signed(wrapper, _with_flags(command, list(groups.values()), list(groups)))
+
+
+def _signed(wrapper: Any, signature: inspect.Signature) -> Command:
+    wrapper.__signature__ = signature
+    wrapper.__annotations__ = {name: p.annotation for name, p in signature.parameters.items()}
+    command: Command = wrapper
+    return command
+
+
+_SHARED = {field.name: _option(field) for field in fields_of(Options)}
+
+FormatOption = Annotated[Format, Option("--format", help="Text for people, or JSON lines.")]
+OutputOption = Annotated[Path | None, _SHARED["output"]]
+RulesOption = Annotated[list[Path] | None, _SHARED["rules"]]
+DriverVersionOption = Annotated[str | None, _SHARED["driver_version"]]
+FailOnOption = Annotated[Severity | None, _SHARED["fail_on"]]
+ConfigOption = Annotated[
     Path | None,
-    Option("--record", metavar="FILE", readable=False, help="Also save a capture for replay."),
-]
-RuntimePathOption = Annotated[
-    list[str] | None,
     Option(
-        "--runtime-path",
+        "--config",
+        "-c",
         metavar="FILE",
-        help="A runc or crun that is in no usual place. May be repeated.",
-    ),
-]
-AttachOption = Annotated[
-    Attach,
-    Option("--attach", help="Use security hooks and driver probes where allowed, or never."),
-]
-DeviceOption = Annotated[
-    list[str] | None,
-    Option(
-        "--device",
-        metavar="NAME=PATH",
-        help="Treat a character device as nvidiactl, nvidia0 or nvidia-uvm, to try gpuwarden "
-        "without a GPU. May be repeated.",
+        envvar="GPUWARDEN_CONFIG",
+        readable=False,
+        help="The daemon's TOML file.",
     ),
 ]

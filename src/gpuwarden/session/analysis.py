@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
+from typing import Annotated
 
 from gpuwarden.driver.abi import is_version
 from gpuwarden.host.files import is_same_regular_file
@@ -16,6 +17,7 @@ from gpuwarden.outputs.sink import Output, Sink
 from gpuwarden.outputs.text import Text
 from gpuwarden.pipeline import Pipeline
 from gpuwarden.policy.rules import Rule, load_rules, rule_files
+from gpuwarden.session.settings import Setting
 from gpuwarden.sources import capture
 
 EXIT_BAD_INPUT = 2
@@ -29,21 +31,28 @@ class Format(StrEnum):
 
 @dataclass(frozen=True)
 class Options:
-    format: Format = Format.TEXT
-    output: Path | None = None
-    events: bool = False
-    rules: list[Path] = field(default_factory=list)
-    driver_version: str | None = None
-    fail_on: Severity | None = None
-    record: Path | None = None
+    """The settings of `run`, `watch` and `replay`."""
 
-    def checked_rules(self, *inputs: Path) -> list[Rule]:
+    format: Annotated[Format, Setting("Text for people, or JSON lines.")] = Format.TEXT
+    output: Annotated[Path | None, Setting("Write the report here.", "FILE", "-o")] = None
+    events: Annotated[bool, Setting("Report every event, not only findings.")] = False
+    rules: Annotated[
+        list[Path], Setting("Add the rules in a YAML file or a folder.", "PATH", reloads=True)
+    ] = field(default_factory=list)
+    driver_version: Annotated[
+        str | None, Setting("Decode for this driver, such as 580.126.20.", "V")
+    ] = None
+    fail_on: Annotated[
+        Severity | None, Setting("Exit with status 3 after a finding of this severity or higher.")
+    ] = None
+
+    def checked_rules(self, *inputs: Path, record: Path | None = None) -> list[Rule]:
         """Checks all that can be checked before any file is written."""
         if self.driver_version is not None and not is_version(self.driver_version):
             raise UserError(
                 f"--driver-version takes a version like 580.126.20, not '{self.driver_version}'."
             )
-        written = [path for path in (self.output, self.record) if path]
+        written = [path for path in (self.output, record) if path]
         for index, path in enumerate(written):
             for other in (*written[index + 1 :], *inputs, *rule_files(self.rules)):
                 if _same_file(path, other):
@@ -52,10 +61,16 @@ class Options:
 
 
 class Analysis:
-    def __init__(self, options: Options, rules: list[Rule], use_stderr: bool = False) -> None:
+    def __init__(
+        self,
+        options: Options,
+        rules: list[Rule],
+        use_stderr: bool = False,
+        record: Path | None = None,
+    ) -> None:
         self._fail_on = options.fail_on
         self._sink = Sink.create(options.output) if options.output else Sink.standard(use_stderr)
-        self._capture = Sink.create(options.record) if options.record else None
+        self._capture = Sink.create(record) if record else None
         if options.output:
             self._sink.empty()
         self._output: Output = (

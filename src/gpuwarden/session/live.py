@@ -7,9 +7,10 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
+from typing import Annotated
 
 from gpuwarden.driver.abi import implied_sizes
 from gpuwarden.host import cgroups, nvidia, procfs, runtimes
@@ -21,6 +22,7 @@ from gpuwarden.sensor.layouts import Scope
 from gpuwarden.sensor.live import LiveSensor
 from gpuwarden.sensor.tables import Watch
 from gpuwarden.session.analysis import EXIT_FINDINGS, Analysis, Options
+from gpuwarden.session.settings import Setting
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 PASSED_SIGNALS = (*STOP_SIGNALS, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGXCPU)
@@ -35,23 +37,37 @@ class Attach(StrEnum):
 
 @dataclass(frozen=True)
 class SensorOptions:
-    devices: list[str]
-    runtimes: list[str]
-    attach: Attach
+    """The settings of `run` and `watch`."""
+
+    record: Annotated[Path | None, Setting("Also save a capture for replay.", "FILE")] = None
+    device: Annotated[
+        list[str],
+        Setting(
+            "Treat a character device as nvidiactl, nvidia0 or nvidia-uvm, to try gpuwarden "
+            "without a GPU.",
+            "NAME=PATH",
+        ),
+    ] = field(default_factory=list)
+    runtime_path: Annotated[
+        list[str], Setting("A runc or crun that is in no usual place.", "FILE")
+    ] = field(default_factory=list)
+    attach: Annotated[
+        Attach, Setting("Use security hooks and driver probes where allowed, or never.")
+    ] = Attach.DEEPEST
 
     def watch(self, scope: Scope, cgroup: Path | None, driver_version: str | None) -> Watch:
-        for path in self.runtimes:
+        for path in self.runtime_path:
             if not os.path.isfile(path) or not os.access(path, os.X_OK):
                 raise UserError(
                     f"--runtime-path takes the program runc or crun, and {path} is none."
                 )
-        stand_ins = nvidia.parse_stand_ins(self.devices)
+        stand_ins = nvidia.parse_stand_ins(self.device)
         deep = self.attach == Attach.DEEPEST
-        return Watch(scope, cgroup, stand_ins, list(self.runtimes), driver_version, deep)
+        return Watch(scope, cgroup, stand_ins, list(self.runtime_path), driver_version, deep)
 
 
 def run(command: list[str], options: Options, sensing: SensorOptions) -> int:
-    rules = options.checked_rules()
+    rules = options.checked_rules(record=sensing.record)
     program = shutil.which(command[0])
     if program is None:
         raise UserError(f"Cannot run {command[0]}: it is not found, or not executable.")
@@ -60,7 +76,7 @@ def run(command: list[str], options: Options, sensing: SensorOptions) -> int:
         watch.runtimes.append(program)
     with LiveSensor(watch, implied_sizes) as sensor:
         opening = sensor.start()
-        analysis = Analysis(options, rules, use_stderr=True)
+        analysis = Analysis(options, rules, use_stderr=True, record=sensing.record)
         analysis.feed(opening)
         received: list[int] = []
         _on_signals(PASSED_SIGNALS, received.append)
@@ -84,7 +100,7 @@ def run(command: list[str], options: Options, sensing: SensorOptions) -> int:
 
 
 def watch(cgroup: Path | None, options: Options, sensing: SensorOptions) -> int:
-    rules = options.checked_rules()
+    rules = options.checked_rules(record=sensing.record)
     folder = cgroups.find_cgroup(cgroup) if cgroup else None
     wanted = sensing.watch(Scope.CGROUP if folder else Scope.NODE, folder, options.driver_version)
     loader.require_privileges()
@@ -97,7 +113,7 @@ def watch(cgroup: Path | None, options: Options, sensing: SensorOptions) -> int:
     _on_signals(STOP_SIGNALS, received.append)
     with LiveSensor(wanted, implied_sizes) as sensor:
         opening = sensor.start()
-        analysis = Analysis(options, rules)
+        analysis = Analysis(options, rules, record=sensing.record)
         if sys.stderr:
             watched = printable(str(folder or "this node"))
             print(f"Watching {watched}. Press Ctrl-C to stop.", file=sys.stderr, flush=True)
