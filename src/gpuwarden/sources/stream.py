@@ -19,6 +19,7 @@ class Stream:
     def __init__(self, path: Path) -> None:
         self.name = str(path)
         self.overlong_lines = 0
+        self.bytes_read = 0  # of the file as it is stored
         self._chunks = self._decompressed(self._file_chunks(path))
         self._buffer = b""
         self._position = 0
@@ -70,6 +71,7 @@ class Stream:
         try:
             with path.open("rb") as file:
                 while chunk := file.read(CHUNK_SIZE):
+                    self.bytes_read += len(chunk)
                     yield chunk
         except OSError as error:
             raise UserError(f"Cannot read {self.name}: {reason(error)}.") from error
