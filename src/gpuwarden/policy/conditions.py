@@ -1,83 +1,80 @@
-"""Compiles a rule's `match` into a closure."""
+"""Parses a rule's `match` into a tree, and checks its fields and their types."""
 
-import operator
-from collections.abc import Callable
-from fnmatch import fnmatchcase
+from collections.abc import Sequence
 from typing import Any
 
-from gpuwarden.model.events import Event
 from gpuwarden.policy.document import Node, suggestion
 from gpuwarden.policy.schema import Field, UnknownFieldError, resolve
+from gpuwarden.policy.tree import Compare, Exists, Masked, Not, Operator, Tree, all_of, any_of
 
-Condition = Callable[[Event], bool]
-Test = Callable[[Any], bool]
-
-_COMPARISONS: dict[str, tuple[type, Callable[[Any, Any], bool]]] = {
-    "prefix": (str, str.startswith),
-    "suffix": (str, str.endswith),
-    "contains": (str, operator.contains),
-    "glob": (str, fnmatchcase),
-    "at_least": (int, operator.ge),
-    "at_most": (int, operator.le),
+CONNECTIVES = ("all", "any", "not")
+OPERAND_TYPES: dict[Operator, type] = {
+    "prefix": str,
+    "suffix": str,
+    "contains": str,
+    "glob": str,
+    "at_least": int,
+    "at_most": int,
+    "above": int,
+    "below": int,
+    "any_bits": int,
+    "all_bits": int,
+    "no_bits": int,
 }
-_OPERATORS = ("exists", *_COMPARISONS)
+OPERATORS = ("exists", "equals", "mask", *OPERAND_TYPES)
+GLOB_LIMIT = 1024
 _TYPE_NAMES = {str: "text", int: "a whole number", bool: "true or false"}
 
 
-def compile_condition(node: Node, kinds: list[str]) -> Condition:
+def parse_condition(node: Node, kinds: Sequence[str]) -> Tree:
     entries = node.mapping("a condition")
     if not entries:
         raise node.error("a condition must not be empty.")
-    return _all_of([_compile_entry(key, child, kinds) for key, child in entries.items()])
+    return all_of(_entry(key, child, kinds) for key, child in entries.items())
 
 
-def _compile_entry(key: str, node: Node, kinds: list[str]) -> Condition:
-    if key in ("all", "any", "not"):
-        parts = [compile_condition(item, kinds) for item in _alternatives(node)]
-        if key == "all":
-            return _all_of(parts)
-        if key == "any":
-            return lambda event: any(part(event) for part in parts)
-        return lambda event: not any(part(event) for part in parts)
+def field_named(node: Node, kinds: Sequence[str]) -> str:
+    name = node.text("the name of a field")
     try:
-        field = resolve(key, kinds)
+        resolve(name, kinds)
+    except UnknownFieldError as error:
+        raise node.error(str(error)) from error
+    return name
+
+
+def _entry(key: str, node: Node, kinds: Sequence[str]) -> Tree:
+    if key in CONNECTIVES:
+        parts = [parse_condition(item, kinds) for item in node.some_items()]
+        if key == "all":
+            return all_of(parts)
+        return any_of(parts) if key == "any" else Not(any_of(parts))
+    try:
+        field = resolve(key, kinds, CONNECTIVES)
     except UnknownFieldError as error:
         raise node.key_error(str(error)) from error
     if not isinstance(node.value, dict):
-        return _applied(field, _equality(key, field, node))
-    operators = node.mapping(f"the test of '{key}'", _OPERATORS)
+        return _equality(key, field, node)
+    operators = dict(node.mapping(f"the test of '{key}'", OPERATORS))
     if not operators:
         raise node.error(f"the test of '{key}' must not be empty.")
-    return _all_of([_operator(key, field, name, operand) for name, operand in operators.items()])
+    tests: list[Tree] = []
+    if "mask" in operators:
+        tests.append(_masked(key, field, operators.pop("mask"), operators.pop("equals", None)))
+    if "equals" in operators:
+        tests.append(_equality(key, field, operators.pop("equals")))
+    if "exists" in operators:
+        wanted = operators.pop("exists").flag("'exists'")
+        tests.append(Exists(key) if wanted else Not(Exists(key)))
+    tests += (
+        Compare(key, name, _operands(key, field, name, operand_type, operators[name]))
+        for name, operand_type in OPERAND_TYPES.items()
+        if name in operators
+    )
+    return all_of(tests)
 
 
-def _all_of(parts: list[Condition]) -> Condition:
-    if len(parts) == 1:
-        return parts[0]
-
-    def holds(event: Event) -> bool:
-        for part in parts:  # noqa: SIM110 - this runs for every event, and all() is slower
-            if not part(event):
-                return False
-        return True
-
-    return holds
-
-
-def _applied(field: Field, test: Test) -> Condition:
-    """A list passes if any of its items does."""
-    get = field.getter()
-
-    def holds(event: Event) -> bool:
-        value = get(event)
-        return any(map(test, value)) if isinstance(value, list) else test(value)
-
-    return holds
-
-
-def _equality(name: str, field: Field, node: Node) -> Test:
-    values = set()
-    for item in _alternatives(node):
+def _equality(name: str, field: Field, node: Node) -> Tree:
+    for item in node.some_items():
         if item.value is None:
             raise item.error(f"'{name}' needs a value; to test for none, write {{exists: false}}.")
         if field.type is not None and field.type not in _TYPE_NAMES:
@@ -86,35 +83,31 @@ def _equality(name: str, field: Field, node: Node) -> Test:
         if field.choices and item.value not in field.choices:
             hint = suggestion(str(item.value), field.choices)
             raise item.error(f"'{name}' is never '{item.value}'{hint}")
-        values.add(item.value)
-    return lambda value: isinstance(value, str | int) and value in values
+    return Compare(name, "equals", tuple(dict.fromkeys(item.plain() for item in node.items())))
 
 
-def _operator(name: str, field: Field, operator_name: str, node: Node) -> Condition:
-    if operator_name == "exists":
-        _check_type("'exists'", node, (bool,))
-        get, wanted = field.getter(), node.value
-        return lambda event: (get(event) is not None) == wanted
-    operand_type, compare = _COMPARISONS[operator_name]
-    if field.type not in (None, operand_type):
-        raise node.error(
-            f"'{operator_name}' applies to {_TYPE_NAMES[operand_type]}, which '{name}' is not."
-        )
-    for item in _alternatives(node):
-        _check_type(f"'{operator_name}'", item, (operand_type,))
-    operands = [item.value for item in node.items()]
-    return _applied(
-        field,
-        lambda value: (
-            isinstance(value, operand_type) and any(compare(value, other) for other in operands)
-        ),
-    )
+def _masked(name: str, field: Field, mask: Node, wanted: Node | None) -> Tree:
+    if wanted is None:
+        raise mask.key_error("'mask' needs 'equals' beside it; or use any_bits or all_bits.")
+    _check_type("'mask'", mask, (int,))
+    (bits,) = _operands(name, field, "mask", int, mask)
+    values = _operands(name, field, "equals", int, wanted)
+    for value in values:
+        if value & ~bits:
+            raise wanted.error(f"{value:#x} has bits outside the mask {bits:#x}, so never matches.")
+    return Masked(name, bits, values)
 
 
-def _alternatives(node: Node) -> list[Node]:
-    if not node.items():
-        raise node.error("this list must not be empty.")
-    return node.items()
+def _operands(name: str, field: Field, operator: str, wanted: type, node: Node) -> tuple[Any, ...]:
+    if field.type not in (None, wanted):
+        raise node.error(f"'{operator}' applies to {_TYPE_NAMES[wanted]}, which '{name}' is not.")
+    for item in node.some_items():
+        _check_type(f"'{operator}'", item, (wanted,))
+        if operator.endswith(("bits", "mask")) and item.plain() <= 0:
+            raise item.error(f"'{operator}' takes a mask with at least one bit, such as 0x4.")
+        if operator == "glob" and len(item.plain()) > GLOB_LIMIT:
+            raise item.error(f"a glob may have {GLOB_LIMIT:,} characters at most.")
+    return tuple(item.plain() for item in node.items())
 
 
 def _check_type(what: str, node: Node, allowed: tuple[type, ...]) -> None:

@@ -47,6 +47,21 @@ class Node:
         """A lone value stands for a list of one."""
         return self.value if isinstance(self.value, list) else [self]
 
+    def some_items(self) -> "list[Node]":
+        if not self.items():
+            raise self.error("this list must not be empty.")
+        return self.items()
+
+    def flag(self, what: str) -> bool:
+        if not isinstance(self.value, bool):
+            raise self.error(f"{what} takes true or false.")
+        return self.value
+
+    def number(self, what: str, lowest: int, highest: int) -> int:
+        if type(self.value) is not int or not lowest <= self.value <= highest:
+            raise self.error(f"{what} takes a whole number from {lowest:,} to {highest:,}.")
+        return self.value
+
     def text(self, what: str) -> str:
         if not isinstance(self.value, str) or not self.value.strip():
             raise self.error(f"{what} must be text.")

@@ -19,7 +19,7 @@ class Engine:
     def judge(self, event: Event, node: str | None) -> Iterator[Finding]:
         self._judged += 1
         for rule in self._rules[type(event)]:
-            if rule.matches(event):
+            if not rule.window and rule.matches(event):
                 yield Finding(
                     id=self._finding_id(rule, event, node),
                     rule=rule.id,

@@ -1,58 +1,41 @@
-"""Loads rules from YAML files and checks them, examples included."""
+"""Loads the built-in rules and the user's, and applies overrides."""
 
 import os
-import re
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import msgspec
 
 from gpuwarden.model.errors import UserError, reason
 from gpuwarden.model.events import EVENT_TYPES, Event
-from gpuwarden.model.findings import Severity
-from gpuwarden.policy.conditions import Condition, compile_condition
-from gpuwarden.policy.document import Node, read_documents
-from gpuwarden.policy.message import compile_message
+from gpuwarden.policy.document import Node, read_documents, suggestion
+from gpuwarden.policy.parser import is_override, overridden, parse_rule
+from gpuwarden.policy.rule import Rule
+from gpuwarden.policy.tree import leaves
+
+__all__ = ["BUILT_IN", "Rule", "all_rules", "load_rules", "rule_files"]
 
 BUILT_IN = Path(__file__).parent.parent / "rules"
-FORMAT_VERSION = 1
-
-_REQUIRED = ("version", "id", "severity", "events", "message")
-_KEYS = (
-    *_REQUIRED,
-    "title",
-    "description",
-    "match",
-    "escalate",
-    "advice",
-    "references",
-    "examples",
-)
-_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
-
-
-@dataclass(frozen=True)
-class Rule:
-    id: str
-    title: str
-    severity: Severity
-    kinds: list[str]
-    matches: Condition
-    message: Callable[[Event], str]
-    advice: str | None
-    references: list[str]
-    escalation: tuple[Severity, Condition] | None = None
-
-    def severity_of(self, event: Event) -> Severity:
-        if self.escalation and self.escalation[1](event):
-            return self.escalation[0]
-        return self.severity
+_GUESSED_FIELD = "signals"
 
 
 def load_rules(paths: Iterable[Path] = ()) -> list[Rule]:
-    """The built-in rules and the user's. A user's rule replaces a built-in one of the same id."""
-    return list((_load([BUILT_IN]) | _load(paths)).values())
+    """The rules in force."""
+    return [rule for rule in all_rules(paths) if rule.enabled]
+
+
+def all_rules(paths: Iterable[Path] = ()) -> list[Rule]:
+    """Disabled ones too. A user's rule replaces a built-in one of the same id."""
+    built_in, _ = _load([BUILT_IN])
+    own, overrides = _load(paths)
+    rules = built_in | own
+    for override in overrides:
+        for rule_id in _targets(override, rules):
+            rules[rule_id] = _overridden(rules[rule_id], override)
+    for rule in rules.values():
+        _check_action(rule)
+    return list(rules.values())
 
 
 def rule_files(paths: Iterable[Path]) -> list[Path]:
@@ -61,19 +44,61 @@ def rule_files(paths: Iterable[Path]) -> list[Path]:
     )
 
 
-def _load(paths: Iterable[Path]) -> dict[str, Rule]:
+def _load(paths: Iterable[Path]) -> tuple[dict[str, Rule], list[Node]]:
     rules: dict[str, Rule] = {}
-    places: dict[str, str] = {}
+    overrides = []
     for file in rule_files(paths):
         documents = read_documents(file)
         if not documents:
             raise UserError(f"{file} holds no rule.")
         for document in documents:
-            rule = _compile(document)
+            if is_override(document):
+                overrides.append(document)
+                continue
+            rule = parse_rule(document)
             if rule.id in rules:
-                raise document.error(f"the id '{rule.id}' is already used at {places[rule.id]}.")
-            rules[rule.id], places[rule.id] = rule, document.place
-    return rules
+                raise document.error(
+                    f"the id '{rule.id}' is already used at {rules[rule.id].place}."
+                )
+            for examples in rule.examples if not rule.window else ():
+                _check_examples(rule, examples)
+            rules[rule.id] = rule
+    return rules, overrides
+
+
+def _targets(override: Node, rules: dict[str, Rule]) -> Iterable[str]:
+    targets: dict[str, None] = {}
+    for item in override.mapping("an override")["override"].some_items():
+        pattern = item.text("the id of a rule")
+        found = [rule_id for rule_id in rules if fnmatchcase(rule_id, pattern)]
+        if not found:
+            raise item.error(f"there is no rule '{pattern}'{suggestion(pattern, rules)}")
+        targets |= dict.fromkeys(found)
+    return targets
+
+
+def _overridden(rule: Rule, override: Node) -> Rule:
+    try:
+        return overridden(rule, override)
+    except UserError as error:
+        raise UserError(f"{error} (While overriding '{rule.id}'.)") from error
+
+
+def _check_action(rule: Rule) -> None:
+    if rule.action == "alert" or not rule.enabled:
+        return
+    for step in rule.steps:
+        fields = [*(leaf.field for leaf in leaves(step.tree)), *step.distinct]
+        if any(field.partition(".")[0] == _GUESSED_FIELD for field in fields):
+            raise UserError(
+                f"{rule.action_place}: '{rule.id}' rests on static signals of GPU code, which are "
+                f"only suspicions, so it may alert but not {rule.action}."
+            )
+    if rule.action == "deny" and rule.window:
+        raise UserError(
+            f"{rule.action_place}: the kernel cannot count or follow a sequence for '{rule.id}', "
+            "so it cannot deny; use 'action: kill'."
+        )
 
 
 def _files_in(path: Path) -> list[Path]:
@@ -91,50 +116,6 @@ def _files_in(path: Path) -> list[Path]:
     if not files:
         raise UserError(f"The folder {path} holds no .yaml or .yml file.")
     return files
-
-
-def _compile(document: Node) -> Rule:
-    # First, since a later format may have other keys.
-    version = document.mapping("a rule").get("version")
-    if version and str(version.value) != str(FORMAT_VERSION):
-        raise version.error(f"this release reads rules of 'version: {FORMAT_VERSION}' only.")
-    keys = document.mapping("a rule", _KEYS)
-    for key in _REQUIRED:
-        if key not in keys:
-            raise document.error(f"this rule lacks the key '{key}'.")
-    rule_id = keys["id"].text("'id'")
-    if not _ID.fullmatch(rule_id):
-        raise keys["id"].error("an id has up to 100 letters, digits, dots, hyphens or underscores.")
-    listed = [item.choice("event kind", EVENT_TYPES) for item in keys["events"].items()]
-    if not listed:
-        raise keys["events"].error("'events' must name at least one kind.")
-    kinds = list(dict.fromkeys(listed))
-    references = keys["references"].items() if "references" in keys else []
-    rule = Rule(
-        id=rule_id,
-        title=keys["title"].text("'title'") if "title" in keys else rule_id,
-        severity=_severity(keys["severity"]),
-        kinds=kinds,
-        matches=compile_condition(keys["match"], kinds) if "match" in keys else lambda _: True,
-        message=compile_message(keys["message"], kinds),
-        advice=keys["advice"].text("'advice'") if "advice" in keys else None,
-        references=[item.text("a reference") for item in references],
-        escalation=_escalation(keys["escalate"], kinds) if "escalate" in keys else None,
-    )
-    if "examples" in keys:
-        _check_examples(rule, keys["examples"])
-    return rule
-
-
-def _severity(node: Node) -> Severity:
-    return Severity(node.choice("severity", [str(level) for level in Severity]))
-
-
-def _escalation(node: Node, kinds: list[str]) -> tuple[Severity, Condition]:
-    keys = node.mapping("'escalate'", ("to", "when"))
-    if len(keys) < 2:
-        raise node.error("'escalate' needs both 'to' and 'when'.")
-    return _severity(keys["to"]), compile_condition(keys["when"], kinds)
 
 
 def _check_examples(rule: Rule, node: Node) -> None:
