@@ -15,7 +15,7 @@ from gpuwarden.model.events.driver import (
     MemoryShared,
     Party,
 )
-from gpuwarden.model.identity import Gpu
+from gpuwarden.outputs.words import byte_size, on_gpu
 
 SHOWN_FIELDS = 8
 SHOWN_ITEMS = 3
@@ -25,7 +25,6 @@ SHOWN_DEPTH = 3
 PLUMBING = frozenset(("block", "hClass", "pAllocParms", "paramsSize", "rmStatus", "Status"))
 CONTROL_PLUMBING = PLUMBING | {"cmd", "params"}
 PAYLOAD_REMARKS = {"unreadable": "payload unreadable", "exit_only": "payload read at exit"}
-UNITS = ((30, "GiB"), (20, "MiB"), (10, "KiB"))
 
 
 def describe_driver_event(event: Event) -> str:
@@ -44,7 +43,7 @@ def describe_driver_event(event: Event) -> str:
         case ContextEvent():
             return _context(event)
         case MemoryAllocated():
-            total = f", {_bytes(event.reserved)} in all" if event.reserved else ""
+            total = f", {byte_size(event.reserved)} in all" if event.reserved else ""
             return f"{event.location} memory {_memory(event)}{total}"
         case MemoryShared():
             return _shared(event)
@@ -53,13 +52,13 @@ def describe_driver_event(event: Event) -> str:
 
 def _context(event: ContextEvent) -> str:
     kind = event.class_ or "compute"
-    return f"{kind} context {event.handle:#x} of client {event.client:#x}{_on(event.gpu)}"
+    return f"{kind} context {event.handle:#x} of client {event.client:#x}{on_gpu(event.gpu)}"
 
 
 def _memory(event: MemoryEvent) -> str:
     handle = "" if event.handle is None else f"{event.handle:#x} "
-    size = "" if event.size is None else f", {_bytes(event.size)}"
-    return f"{handle}of client {event.client:#x}{_on(event.gpu)}{size}"
+    size = "" if event.size is None else f", {byte_size(event.size)}"
+    return f"{handle}of client {event.client:#x}{on_gpu(event.gpu)}{size}"
 
 
 def _shared(event: MemoryShared) -> str:
@@ -71,19 +70,6 @@ def _shared(event: MemoryShared) -> str:
         direction = "from" if event.operation in ("duplicate", "import") else "to"
         words.append(f"{direction} {_party(event.peer)}")
     return ", ".join(words)
-
-
-def _on(gpu: Gpu | None) -> str:
-    if gpu is None:
-        return ""
-    name = gpu.uuid or (f"nvidia{gpu.minor}" if gpu.minor is not None else "a GPU")
-    instances = [str(part) for part in (gpu.gpu_instance, gpu.compute_instance) if part is not None]
-    return f" on {name}" + (f" (MIG {'/'.join(instances)})" if instances else "")
-
-
-def _bytes(size: int) -> str:
-    shift, unit = next((entry for entry in UNITS if size >> entry[0]), (0, "bytes"))
-    return f"{size / (1 << shift):.4g} {unit}"
 
 
 def _party(party: Party) -> str:

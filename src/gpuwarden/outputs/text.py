@@ -2,16 +2,17 @@
 
 import os
 import textwrap
-from datetime import datetime
 
 from gpuwarden.model.events import Event
-from gpuwarden.model.events.hooks import HookEvent, HookMounted, HookWrote
 from gpuwarden.model.findings import Finding, Severity, Summary
 from gpuwarden.model.records import SourceInfo
 from gpuwarden.model.text import counted
 from gpuwarden.outputs import describe
+from gpuwarden.outputs.describe_finding import action_tag, finding_rows
 from gpuwarden.outputs.escape import printable
+from gpuwarden.outputs.progress import ProgressBar
 from gpuwarden.outputs.sink import Sink
+from gpuwarden.outputs.words import clock
 
 WIDTH = 100
 LABEL_WIDTH = 11
@@ -30,8 +31,11 @@ class Text:
     def __init__(self, sink: Sink, shows_events: bool) -> None:
         self._sink = sink
         self._shows_events = shows_events
+        self._on_terminal = sink.is_terminal
         self._coloured = (
-            sink.is_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+            self._on_terminal
+            and not os.environ.get("NO_COLOR")
+            and os.environ.get("TERM") != "dumb"
         )
         self._after_blank_line = True
 
@@ -41,33 +45,26 @@ class Text:
 
     def event(self, event: Event) -> None:
         columns = (
-            self._styled(f"{event.time.astimezone():%H:%M:%S.%f}"[:-3], DIM) if event.time else "",
+            self._styled(clock(event.time), DIM) if event.time else "",
             self._styled(f"{event.kind:<19}", BOLD),
             self._styled(describe.describe_actor(event), DIM),
             printable(describe.describe_event(event)),
+            self._styled(f"({event.count:,} times)", DIM) if event.count > 1 else "",
         )
         self._line("  ".join(filter(None, columns)))
 
     def finding(self, finding: Finding) -> None:
+        if self._on_terminal:
+            ProgressBar.make_way()
         self._gap()
         severity = self._styled(finding.severity.upper(), SEVERITY_STYLES[finding.severity])
-        self._line(f"{severity}  {self._styled(finding.title, BOLD)}")
+        tag = action_tag(finding)
+        title = self._styled(finding.title + (f" [{tag}]" if tag else ""), BOLD)
+        self._line(f"{severity}  {title}")
         self._line(f"  {printable(finding.message)}")
         self._gap()
-        if finding.time:
-            self._row("time", _timestamp(finding.time))
-        if finding.container:
-            self._row("container", describe.describe_container(finding.container))
-        self._row("process", describe.describe_process(finding.process))
-        for event in finding.evidence:
-            if isinstance(event, HookEvent):
-                self._row("hook", f"{event.hook.path or 'unknown'} ({event.hook.stage or 'hook'})")
-                for name, value in event.variables.items():
-                    self._row("variable", f"{name}={value}")
-            if isinstance(event, HookWrote | HookMounted) and event.link:
-                self._row("link", f"{event.link} in the container led there")
-            self._row("evidence", f"{event.kind} {describe.describe_event(event)}")
-        self._row("rule", ", ".join([finding.rule, *finding.references]))
+        for label, text in finding_rows(finding):
+            self._row(label, text)
         self._prose("next", finding.advice or "")
         self._gap()
 
@@ -116,7 +113,3 @@ class Text:
 def verdict(summary: Summary) -> str:
     levels = ", ".join(f"{count:,} {level}" for level, count in summary.severities.items())
     return f"{counted(summary.findings, 'finding')} ({levels})" if levels else "No findings"
-
-
-def _timestamp(time: datetime) -> str:
-    return time.astimezone().isoformat(" ", "milliseconds")
