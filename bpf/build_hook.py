@@ -33,3 +33,6 @@ class SensorBuildHook(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         for architecture in ARCHITECTURES:
             compile_sensor(Path(self.root), architecture)
+        # Set by scripts/release. The files go straight into the wheel, never into the checkout.
+        if libbpf := os.environ.get("GPUWARDEN_BUNDLE_LIBBPF"):
+            build_data["force_include"][libbpf] = "gpuwarden/sensor/bundled"
