@@ -3,12 +3,15 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from gpuwarden.device.modules import module_loaded
+from gpuwarden.device.faults import FaultLayer
+from gpuwarden.device.layer import DeviceLayer
 from gpuwarden.driver.layer import DriverLayer
+from gpuwarden.driver.parties import tenant_of
 from gpuwarden.hooks.layer import HookLayer, start_unseen, toolkit_changed
 from gpuwarden.identity.tracker import IdentityTracker
 from gpuwarden.model import records
 from gpuwarden.model.events import Event
+from gpuwarden.model.events.driver import ContextCreated
 from gpuwarden.model.findings import Coverage, Severity, Summary
 from gpuwarden.outputs.sink import Output
 from gpuwarden.policy.engine import Engine
@@ -28,6 +31,8 @@ class Pipeline:
         self._identities = IdentityTracker()
         self._hooks = HookLayer()
         self._driver = DriverLayer(driver_version)
+        self._device = DeviceLayer(self._identities.actor)
+        self._faults = FaultLayer(tenant_of)
         self._source = records.SourceInfo("sensor", "full")
         self._events: Counter[str] = Counter()
         self._severities: Counter[Severity] = Counter()
@@ -36,13 +41,11 @@ class Pipeline:
         self._notes: dict[str, None] = {}
 
     def feed(self, record: records.Record) -> None:
-        for event in self._events_of(record):
-            self._events[event.kind] += event.count
-            if self._show_events:
-                self._output.event(event)
-            for finding in self._engine.judge(event, self._source.node):
-                self._severities[finding.severity] += 1
-                self._output.finding(finding)
+        self._judge(self._events_of(record))
+
+    def finish(self) -> None:
+        """Reports all that was waiting for a later record."""
+        self._judge(self._device.finish())
 
     def summary(self) -> Summary:
         losses = self._losses + Counter(self._driver.losses())
@@ -61,9 +64,21 @@ class Pipeline:
                 driver_table=self._driver.table_name,
                 stand_ins=self._source.stand_ins,
                 attach=self._attach,
-                notes=[*self._notes, *self._driver.notes()],
+                notes=[*self._notes, *self._driver.notes(), *self._device.notes()],
             ),
         )
+
+    def _judge(self, events: Iterable[Event]) -> None:
+        for event in events:
+            self._events[event.kind] += event.count
+            if self._show_events:
+                self._output.event(event)
+            for finding in self._engine.judge(event, self._source.node):
+                self._severities[finding.severity] += 1
+                self._output.finding(finding)
+            # Only the sensor can see a load, so only there does the lack of one say anything.
+            if type(event) is ContextCreated and self._source.kind == "sensor":
+                self._judge(self._device.unseen.context_created(event))
 
     def _events_of(self, record: records.Record) -> Iterable[Event]:
         actor = self._identities.actor
@@ -82,13 +97,16 @@ class Pipeline:
                 return self._hooks.observe(record, actor(record.pid), declared)
             case records.ToolkitChange():
                 return (toolkit_changed(record, actor(record.pid)),)
-            case records.ModuleLoad():
-                return (module_loaded(record, actor(record.pid)),)
+            case _ if isinstance(record, records.DeviceRecord):
+                return self._device.observe(record)
+            case records.Xid() | records.UvmActivity() | records.UvmFatalFault():
+                return self._faults.observe(record, actor(record.pid))
             case records.ProcessExit():
+                self._faults.process_exited(record, actor(record.pid))
                 ended = self._driver.process_exited(record)
                 self._hooks.process_exited(record.pid)
                 self._identities.process_exited(record.pid)
-                return ended
+                return (*ended, *self._device.unseen.process_exited(record.pid))
         self._remember(record)
         return ()
 

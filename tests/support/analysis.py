@@ -14,6 +14,7 @@ class Analysed:
         pipeline = Pipeline(rules, self, True, driver_version)
         for record in stream:
             pipeline.feed(record)
+        pipeline.finish()
         self.summary = pipeline.summary()
 
     def begin(self, source):

@@ -9,7 +9,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from gpuwarden.gpucode.results import Image, Problem, Summary
+from gpuwarden.gpucode.results import Image, Problem
+from gpuwarden.model.records import GpuCode
 
 LENGTH = struct.Struct("<I")
 JOB_BYTES = 1024
@@ -25,7 +26,6 @@ class Job(Struct):
     task: Task
     size: int
     cpu_seconds: int
-    offset: int = 0
     sha256: str = ""
 
 
@@ -42,7 +42,7 @@ class Progress(Struct, tag=True):
 
 
 class Summarised(Struct, tag=True):
-    summary: Summary
+    summary: GpuCode
 
 
 class Demangled(Struct, tag=True):

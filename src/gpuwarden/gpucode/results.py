@@ -64,29 +64,6 @@ class Problem(Struct):
     offset: int = 0
 
 
-class Suspicion(Struct, frozen=True):
-    signal: Signal
-    kernel: str
-    demangled: str | None = None
-
-
-class Summary(Struct, frozen=True):
-    """One loaded image, small enough for an event.
-
-    With a `reason`, the other fields hold what could be read in spite of it. `kernels` and
-    `signals` are cut to size; `kernel_count` is not. `analysed` says that every instruction was
-    classified, without which an empty `signals` means little.
-    """
-
-    sha256: str
-    targets: tuple[str, ...] = ()
-    kernels: tuple[str, ...] = ()
-    kernel_count: int = 0
-    signals: tuple[Suspicion, ...] = ()
-    analysed: bool = False
-    reason: str | None = None
-
-
 def target_order(arch: str) -> tuple[int, str]:
     """Puts sm_90 before sm_90a, and both before sm_100."""
     return len(arch.rstrip("af")), arch

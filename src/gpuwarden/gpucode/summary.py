@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from gpuwarden.gpucode.limits import OverBudgetError
-from gpuwarden.gpucode.results import Image, Problem, Signal, Summary, Suspicion, target_order
+from gpuwarden.gpucode.results import Image, Problem, Signal, target_order
+from gpuwarden.model.records import GpuCode, Suspicion
 
 NAME_BYTES = 1024
 ALL_NAMES_BYTES = 16 << 10
@@ -12,7 +13,7 @@ TARGETS = 32
 KERNELS_PER_SIGNAL = 4
 
 
-def summarise(sha256: str, findings: Iterable[Image | Problem]) -> Summary:
+def summarise(sha256: str, findings: Iterable[Image | Problem]) -> GpuCode:
     targets: set[str] = set()
     names: dict[str, None] = {}
     flagged: dict[Signal, dict[str, None]] = {signal: {} for signal in Signal}
@@ -33,7 +34,7 @@ def summarise(sha256: str, findings: Iterable[Image | Problem]) -> Summary:
         reason = str(error)
     if not targets:
         reason = reason or "it holds no GPU code"
-    return Summary(
+    return GpuCode(
         sha256,
         targets=tuple(sorted(targets, key=target_order)[:TARGETS]),
         kernels=_first_names(names),

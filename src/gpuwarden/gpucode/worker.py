@@ -105,7 +105,7 @@ class Worker:
 
 def _read(job: Job, descriptor: int) -> bytes:
     """A copy, not a mapping, so that it cannot change between the hash and the parse."""
-    return os.pread(descriptor, job.size, job.offset)
+    return os.pread(descriptor, job.size, 0)
 
 
 if __name__ == "__main__":

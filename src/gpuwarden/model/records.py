@@ -9,6 +9,9 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 Time = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Count = Annotated[int, Meta(ge=0)]
+Provenance = Literal["file", "anonymous", "unknown"]
+ContextOperation = Literal["create", "retain", "destroy"]
 Role = Literal["host", "runtime", "hook", "workload"]
 Origin = Literal["host", "container", "anonymous", "unknown"]
 Stage = Literal[
@@ -35,6 +38,7 @@ Change = Literal[
 MountChange = Literal["mount", "bind", "move", "unmount"]
 Tracing = Literal["ptrace", "read_memory", "write_memory"]
 ToolkitPart = Literal["program", "config", "cdi_spec", "hooks_d"]
+Layer = Literal["hooks", "driver", "device"]
 Unseen = Literal["before_watch", "not_recorded", "unknown_runtime"]
 
 CREATING_VERBS = ("create", "run", "restore", "configure")  # the last is nvidia-container-cli's
@@ -49,7 +53,7 @@ class _Record(Struct, array_like=True, gc=False):
 class SourceInfo(_Record, tag="source"):
     """The first record of every stream."""
 
-    kind: Literal["sensor", "strace", "ioctl_log"]
+    kind: Literal["sensor", "strace", "ioctl_log", "kernel_log"]
     payloads: Payloads
     node: str | None = None
     scope: str | None = None
@@ -63,8 +67,8 @@ class DriverVersion(_Record, tag="driver_version"):
 class Attachment(_Record, tag="attachment"):
     """How deep a layer's programs are attached, from here on."""
 
-    layer: Literal["hooks", "driver"]
-    depth: Literal["tracepoints", "security_hooks", "kprobes"]
+    layer: Literal["hooks", "driver", "xids", "uvm"]
+    depth: str
 
 
 class ToolkitInfo(_Record, tag="toolkit"):
@@ -82,7 +86,17 @@ class Gap(_Record, tag="gap"):
 
 class Loss(_Record, tag="loss"):
     cause: str
-    count: Annotated[int, Meta(ge=0)]
+    count: Count
+    layer: Layer | None = None  # None if the records may have been of any
+    time: Time | None = None  # when the sensor noticed; logs have none
+    calls: Count = 0  # how many of them were ioctls
+
+
+class Flood(_Record, tag="flood"):
+    """Records of the process's container are being left out. Comes each second while they are."""
+
+    time: Time
+    pid: int
 
 
 class ProcessInfo(_Record, tag="process"):
@@ -282,6 +296,40 @@ class Ioctl(_Record, tag="ioctl"):
     libcuda: bool | None = None  # whether the process has mapped one
     kernel_copy: bool = False  # an input is the driver's own copy, not the caller's
     copies_differ: bool = False  # and the caller's memory had shown something else
+    fold: tuple[int, int] | None = None  # the table and slot in which its repeats are counted
+
+
+class Repeats(_Record, tag="repeats"):
+    """Calls that were the same, byte for byte, as an Ioctl whose `fold` names this table."""
+
+    time: Time  # of the latest
+    pid: int
+    table: int
+    counts: dict[int, Annotated[int, Meta(ge=1)]]  # by slot, since the table's last record
+    is_last: bool
+
+
+class Suspicion(Struct, array_like=True, frozen=True):
+    signal: str
+    kernel: str
+    demangled: str | None = None
+
+
+class GpuCode(Struct, array_like=True, frozen=True):
+    """What the parser found in one image.
+
+    With a `reason`, the other fields hold what could be read in spite of it. `kernels` and
+    `signals` are cut to size; `kernel_count` is not. `analysed` says that every instruction was
+    classified, without which an empty `signals` means little.
+    """
+
+    sha256: str
+    targets: tuple[str, ...] = ()
+    kernels: tuple[str, ...] = ()
+    kernel_count: int = 0
+    signals: tuple[Suspicion, ...] = ()
+    analysed: bool = False
+    reason: str | None = None
 
 
 class ModuleLoad(_Record, tag="module_load"):
@@ -295,6 +343,109 @@ class ModuleLoad(_Record, tag="module_load"):
     path: str | None = None
     reason: str | None = None
     read_after_call: bool = False
+    provenance: Provenance = "unknown"
+    source: str | None = None  # the file that the image lay in
+    code: GpuCode | None = None
+    awaits_code: bool = False  # an ImageParsed with this hash follows
+
+
+class ImageParsed(_Record, tag="image_parsed"):
+    code: GpuCode
+
+
+class ContextCall(_Record, tag="context_call"):
+    time: Time
+    pid: int
+    function: str
+    library: str
+    operation: ContextOperation
+
+
+class KernelLaunches(_Record, tag="kernel_launches"):
+    """Those of one kernel since its last record. `time` is when they were collected."""
+
+    time: Time
+    pid: int
+    kernel: str | None
+    count: Count
+    graph: bool = False
+
+
+class Tally(Struct, array_like=True, frozen=True):
+    calls: Count = 0
+    bytes: Count = 0
+
+
+class Traffic(Struct, array_like=True, frozen=True):
+    """A process's calls to libcuda, whether or not they succeeded."""
+
+    allocated: Tally = Tally()
+    to_device: Tally = Tally()
+    to_host: Tally = Tally()
+    on_device: Tally = Tally()
+    fill: Tally = Tally()
+    unknown: Tally = Tally()  # copies whose direction the function does not tell
+    shared: Tally = Tally()  # memory that can be written with no call: managed, or exported
+    launched: Tally = Tally()
+    swept: Tally = Tally()  # allocated, read and freed, with nothing written or run in between
+
+
+class MemoryTraffic(_Record, tag="memory_traffic"):
+    """Running totals, now and at the process's last such record."""
+
+    time: Time
+    pid: int
+    before: Traffic
+    now: Traffic
+
+
+class Xid(_Record, tag="xid"):
+    time: Time | None
+    pid: int | None
+    source: Literal["kernel_log", "tracepoint", "nvml"]
+    xid: int
+    pci: str | None
+    text: str = ""
+    name: str | None = None  # the process chose it
+    uuid: str | None = None
+    gpu_instance: int | None = None
+    compute_instance: int | None = None
+    clock: int | None = None  # nanoseconds from any origin: a log may give uptime and no date
+    host: str | None = None
+
+
+class UvmActivity(_Record, tag="uvm_activity"):
+    """The sums of one address space's events, for the `duration` nanoseconds up to `time`."""
+
+    time: Time
+    pid: int
+    duration: Time = 0
+    uuid: str | None = None  # if they all concern one GPU
+    cpu_faults: int = 0
+    gpu_faults: int = 0
+    migrations: int = 0
+    evictions: int = 0
+    bytes_to_gpu: int = 0
+    bytes_to_cpu: int = 0
+    bytes_between_gpus: int = 0
+    thrashing: int = 0
+    throttles: int = 0
+    dropped: int = 0
+
+
+class UvmFatalFault(_Record, tag="uvm_fatal_fault"):
+    """The kinds are numbered as in NVIDIA's uvm_types.h."""
+
+    time: Time
+    pid: int
+    address: int
+    access: int
+    fault_type: int
+    reason: int
+    on_gpu: bool
+    uuid: str | None = None
+    repeat: bool = False  # it came right after another
+    count: Annotated[int, Meta(ge=1)] = 1
 
 
 class End(_Record, tag="end"):
@@ -304,6 +455,8 @@ class End(_Record, tag="end"):
 HookRecord = (
     HookExec | HookMap | HookOpen | HookChange | HookMount | HookSocket | HookPtrace | HookSurvivor
 )
+DeviceRecord = ModuleLoad | ImageParsed | ContextCall | KernelLaunches | MemoryTraffic
+FaultRecord = Xid | UvmActivity | UvmFatalFault
 Record = (
     SourceInfo
     | Attachment
@@ -311,6 +464,7 @@ Record = (
     | DriverVersion
     | Gap
     | Loss
+    | Flood
     | ProcessInfo
     | ProcessExit
     | RuntimeStart
@@ -321,6 +475,8 @@ Record = (
     | DriverOpen
     | DriverClose
     | Ioctl
-    | ModuleLoad
+    | DeviceRecord
+    | Repeats
+    | FaultRecord
     | End
 )
