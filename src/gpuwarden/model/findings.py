@@ -37,6 +37,7 @@ class Finding(Struct, kw_only=True):
     container: Container | None
     evidence: list[Event]
     count: int = 1  # above 1 where it stands for repeats
+    repeat_of: str | None = None  # the id of the finding whose repeats this one counts
     would: Literal["deny", "kill"] | None = None  # what --enforce would have done
 
 

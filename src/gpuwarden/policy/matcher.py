@@ -67,7 +67,7 @@ def _leaf(leaf: Compare | Masked, kind: str) -> Matcher:
     if isinstance(leaf, Compare) and leaf.operator == "equals" and field.is_scalar:
         values = frozenset(leaf.values)
         return lambda event: get(event) in values
-    test = _test(leaf)
+    test = value_test(leaf)
 
     def holds(event: Event) -> bool:
         value = get(event)
@@ -76,7 +76,7 @@ def _leaf(leaf: Compare | Masked, kind: str) -> Matcher:
     return holds
 
 
-def _test(leaf: Compare | Masked) -> Test:
+def value_test(leaf: Compare | Masked) -> Test:
     values: tuple[Any, ...] = leaf.values
     wanted = frozenset(values)
     if isinstance(leaf, Masked):

@@ -17,7 +17,7 @@ from gpuwarden.policy.schema import Getter, UnknownFieldError, resolve
 _PLACEHOLDER = re.compile(r"\{([\w.|]+)\}")
 _STEP = re.compile(r"step([1-9])\.(.+)")
 _DECIMAL_LIMIT = 1 << 22  # beyond any pid; larger numbers are handles, commands and addresses
-_PIDS = (".pid", ".ppid")
+_OWN_LABEL = re.compile(r"(step[1-9]\.)?(process\.(pid|ppid|comm)|hook\.pid)")
 
 # The step whose event is meant, and the field.
 Source = tuple[int, Getter]
@@ -37,7 +37,7 @@ class Message:
         return "".join(filled)
 
     def subject(self, *events: Event) -> list[str]:
-        """The values that tell one breach from another: all but the pids."""
+        """The values that tell one breach from another: all but the actor's pid and name."""
         return [_first_value(sources, events) for sources in self._subject]
 
 
@@ -54,7 +54,7 @@ def parse_message(node: Node, kinds_of_steps: Sequence[Sequence[str]]) -> Messag
     subject = [
         source
         for source, names in zip(sources, pieces[1::2], strict=True)
-        if not all(name.endswith(_PIDS) for name in names.split("|"))
+        if not all(map(_OWN_LABEL.fullmatch, names.split("|")))
     ]
     return Message(template, pieces, sources, subject)
 

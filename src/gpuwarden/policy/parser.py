@@ -1,10 +1,10 @@
 """Turns a YAML document into a rule, or into changes to one."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import timedelta
-from typing import Any, cast, get_args
+from typing import Any, get_args
 
 from gpuwarden.model.events import EVENT_TYPES
 from gpuwarden.model.findings import Severity
@@ -32,8 +32,8 @@ DURATION = re.compile(r"([0-9]{1,9}) ?(ms|s|m|h)")
 
 STEP_KEYS = ("events", "match", "count", "distinct")
 SETTINGS = (
-    *("title", "description", "severity", "action", "enabled", "within", "per", "exceptions"),
-    *("escalate", "repeats", "message", "advice", "references", "examples"),
+    *("title", "description", "severity", "action", "enabled", "within", "per", "same"),
+    *("exceptions", "escalate", "repeats", "message", "advice", "references", "examples"),
 )
 RULE_KEYS = ("version", "id", "sequence", *STEP_KEYS, *SETTINGS)
 OVERRIDE_KEYS = ("version", "override", "match", "count", *SETTINGS)
@@ -164,7 +164,7 @@ def _step(node: Node, what: str, keys: Keys) -> Step:
     )
 
 
-def _fields(node: Node, kinds: tuple[str, ...]) -> tuple[str, ...]:
+def _fields(node: Node, kinds: Sequence[str]) -> tuple[str, ...]:
     return tuple(field_named(item, kinds) for item in node.some_items())
 
 
@@ -175,7 +175,7 @@ def _count(node: Node) -> int:
 def _window(rule: Rule, document: Node, keys: Keys) -> Window | None:
     counts = len(rule.steps) > 1 or rule.steps[0].count > 1 or "count" in keys
     if not counts and rule.window is None:
-        for key in ("within", "per"):
+        for key in ("within", "per", "same"):
             if key in keys:
                 raise keys[key].key_error(f"'{key}' applies only with 'count' or 'sequence'.")
         return None
@@ -183,10 +183,12 @@ def _window(rule: Rule, document: Node, keys: Keys) -> Window | None:
     if "within" in keys:
         changes["within"] = duration(keys["within"], "'within'")
     if "per" in keys:
-        changes["per"] = cast(Group, keys["per"].choice("group", get_args(Group)))
+        changes["per"] = keys["per"].choice("group", get_args(Group))
+    if "same" in keys:
+        changes["same"] = _fields(keys["same"], [k for step in rule.steps for k in step.kinds])
     if rule.window:
         return replace(rule.window, **changes)
-    if len(changes) < 2:
+    if "within" not in changes or "per" not in changes:
         raise document.error(
             "a count or a sequence needs 'within', such as 30s, and 'per', such as container."
         )

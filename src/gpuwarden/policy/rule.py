@@ -50,6 +50,7 @@ class Step:
 class Window:
     within: timedelta
     per: Group
+    same: tuple[str, ...] = ()  # fields that split a group further
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Escalation:
 @dataclass(frozen=True)
 class Repeats:
     every: timedelta = DEFAULT_REPEAT_PERIOD  # zero reports each one
-    by: tuple[str, ...] | None = None  # None: by what the message says, but for pids
+    by: tuple[str, ...] | None = None  # None: by what was done, and what the message says
 
 
 @dataclass(frozen=True)

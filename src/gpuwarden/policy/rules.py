@@ -5,11 +5,9 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-import msgspec
-
 from gpuwarden.model.errors import UserError, reason
-from gpuwarden.model.events import EVENT_TYPES, Event
 from gpuwarden.policy.document import Node, read_documents, suggestion
+from gpuwarden.policy.examples import run_examples
 from gpuwarden.policy.parser import is_override, overridden, parse_rule
 from gpuwarden.policy.rule import Rule
 from gpuwarden.policy.tree import leaves
@@ -29,6 +27,9 @@ def all_rules(paths: Iterable[Path] = ()) -> list[Rule]:
     """Disabled ones too. A user's rule replaces a built-in one of the same id."""
     built_in, _ = _load([BUILT_IN])
     own, overrides = _load(paths)
+    for rule in own.values():
+        for examples in rule.examples:
+            _check_examples(rule, examples)
     rules = built_in | own
     for override in overrides:
         for rule_id in _targets(override, rules):
@@ -60,8 +61,6 @@ def _load(paths: Iterable[Path]) -> tuple[dict[str, Rule], list[Node]]:
                 raise document.error(
                     f"the id '{rule.id}' is already used at {rules[rule.id].place}."
                 )
-            for examples in rule.examples if not rule.window else ():
-                _check_examples(rule, examples)
             rules[rule.id] = rule
     return rules, overrides
 
@@ -118,20 +117,7 @@ def _files_in(path: Path) -> list[Path]:
     return files
 
 
-def _check_examples(rule: Rule, node: Node) -> None:
-    for group, examples in node.mapping("'examples'", ("match", "benign")).items():
-        for example in examples.items():
-            event = _example_event(rule, example)
-            matched = event.kind in rule.kinds and rule.matches(event)
-            if matched != (group == "match"):
-                outcome = "matches this benign example" if matched else "misses this example"
-                raise example.error(f"the rule '{rule.id}' {outcome}.")
-
-
-def _example_event(rule: Rule, example: Node) -> Event:
-    kind_node = example.mapping("an example").get("kind")
-    kind = kind_node.choice("event kind", EVENT_TYPES) if kind_node else rule.kinds[0]
-    try:
-        return msgspec.convert(example.plain(), EVENT_TYPES[kind])
-    except msgspec.ValidationError as error:
-        raise example.error(f"this example is not a {kind} event ({error}).") from error
+def _check_examples(rule: Rule, examples: Node) -> None:
+    for place, problem in run_examples(rule, examples):
+        if problem:
+            raise UserError(f"{place}: {problem}")

@@ -65,8 +65,12 @@ def resolve(name: str, kinds: Sequence[str], keywords: Sequence[str] = ()) -> Fi
 @cache
 def fields_of(kind: str) -> dict[str, Field]:
     return {"kind": Field(("kind",), str, tuple(EVENT_TYPES))} | dict(
-        _walk(_type_infos()[kind], (), (), False)
+        _walk(type_of(kind), (), (), False)
     )
+
+
+def type_of(kind: str) -> inspect.Type:
+    return _type_infos()[kind]
 
 
 @cache

@@ -10,6 +10,7 @@ match:
   object_class: NV01_MEMORY_DEVICELESS
   name: UVM_MAP_EXTERNAL_ALLOCATION
 escalate: {to: critical, when: {anomalies: never_returned}}
+repeats: {by: [process.exe, outcome]}
 message: >
   {process.comm} (pid {process.pid}) in {container.id|process.role} asked UVM to map the deviceless
   memory {params.hMemory} (result {status|error|outcome}).

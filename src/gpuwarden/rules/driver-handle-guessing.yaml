@@ -9,6 +9,7 @@ description: >
 events: [driver.burst]
 match:
   pattern: handle_guessing
+repeats: {every: 0s} # the event already stands for a whole burst
 message: >
   {process.comm} (pid {process.pid}) in {container.id|process.role} had {distinct_calls} different
   handles refused within {window_seconds} seconds.

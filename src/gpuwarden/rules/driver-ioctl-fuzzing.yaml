@@ -8,6 +8,7 @@ description: >
 events: [driver.burst]
 match:
   pattern: fuzzing
+repeats: {every: 0s} # the event already stands for a whole burst
 message: >
   {process.comm} (pid {process.pid}) in {container.id|process.role} sent {distinct_calls} different
   malformed or unknown calls within {window_seconds} seconds.

@@ -13,6 +13,7 @@ match:
 escalate:
   to: high
   when: {any: [{name: UVM_TOOLS_WRITE_PROCESS_MEMORY}, {owner.relation: foreign}]}
+repeats: {by: [process.exe, name, outcome, owner.container.id, owner.process.pid]}
 message: >
   {process.comm} (pid {process.pid}) in {container.id|process.role} sent {name} for {params.size}
   bytes at {params.targetVa} (result {status|error|outcome}; other owner:

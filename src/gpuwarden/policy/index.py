@@ -1,0 +1,155 @@
+"""Finds the few conditions that an event could meet, so that the others cost nothing.
+
+Each condition is filed under its guard: leaves of which one must hold for it to hold. A set of
+conditions is an integer with one bit for each.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from gpuwarden.model.events import Event
+from gpuwarden.policy.matcher import Test, value_test
+from gpuwarden.policy.schema import Getter, resolve
+from gpuwarden.policy.tree import AllOf, AnyOf, Compare, Exists, Leaf, Masked, Not, Tree, leaves
+
+MEMO_LIMIT = 1024
+MEMO_TEXT_LIMIT = 256
+
+_SCALARS = frozenset((str, int, bool))
+# Rough guesses of how many events in a hundred pass a test of one value.
+_ANY_VALUE, _PATTERN, _CALL_NAME, _CHOICE, _COMMON = 1, 2, 4, 8, 50
+
+
+class Index:
+    def __init__(self, trees: Sequence[Tree], kind: str) -> None:
+        chooser = _GuardChooser(trees, kind)
+        guards: dict[str, list[tuple[Leaf, int]]] = defaultdict(list)
+        self._unguarded = 0
+        for position, tree in enumerate(trees):
+            guard = chooser.guard(tree)
+            if guard is None:
+                self._unguarded |= 1 << position
+            for leaf in guard or ():
+                guards[leaf.field].append((leaf, 1 << position))
+
+        self._probes: list[tuple[Getter, _Table]] = []
+        # Rules may name any number of parameters, and a call has few.
+        by_mapping: dict[str, dict[str, tuple[Getter, _Table]]] = defaultdict(dict)
+        for name, filed in guards.items():
+            field = resolve(name, [kind])
+            probe = (field.getter(), _Table(filed))
+            if field.keys:
+                by_mapping[name.rpartition(".")[0]][field.keys[-1]] = probe
+            else:
+                self._probes.append(probe)
+        self._keyed_probes = [
+            (resolve(name, [kind]).getter(), probes) for name, probes in by_mapping.items()
+        ]
+
+    def candidates(self, event: Event) -> int:
+        found, probes = self._unguarded, self._probes
+        for get_mapping, by_key in self._keyed_probes:
+            mapping = get_mapping(event)
+            if type(mapping) is dict:
+                if not by_key.keys().isdisjoint(mapping):
+                    probes = probes + [by_key[key] for key in mapping if key in by_key]
+            elif mapping:
+                probes = [*probes, *by_key.values()]
+        for get, table in probes:
+            value = get(event)
+            if value is not None:
+                found |= table[value] if type(value) in _SCALARS else table.of_compound(value)
+        return found
+
+
+class _Table(dict[Any, int]):
+    """The conditions that each value of one field may meet. Recent values are remembered."""
+
+    def __init__(self, filed: list[tuple[Leaf, int]]) -> None:
+        self._present = 0
+        self._equal: dict[Any, int] = defaultdict(int)
+        alike: dict[str | int, list[tuple[Compare | Masked, int]]] = defaultdict(list)
+        for leaf, bit in filed:
+            if isinstance(leaf, Exists):
+                self._present |= bit
+            elif isinstance(leaf, Masked):
+                alike[leaf.mask].append((leaf, bit))
+            elif leaf.operator == "equals":
+                for value in leaf.values:
+                    self._equal[value] |= bit
+            else:
+                alike[leaf.operator].append((leaf, bit))
+        self._families: list[tuple[Test, list[tuple[Test, int]]]] = [
+            (_any_test([leaf for leaf, _ in family]), [(value_test(x), bit) for x, bit in family])
+            for family in alike.values()
+        ]
+
+    def __missing__(self, value: str | int) -> int:
+        found = self._present | self._equal.get(value, 0)
+        for any_passes, tests in self._families:
+            if any_passes(value):
+                for passes, bit in tests:
+                    if passes(value):
+                        found |= bit
+        if isinstance(value, int) or len(value) <= MEMO_TEXT_LIMIT:
+            if len(self) >= MEMO_LIMIT:
+                self.clear()
+            self[value] = found
+        return found
+
+    def of_compound(self, value: object) -> int:
+        found = self._present
+        if type(value) is list:
+            for item in value:
+                if type(item) in _SCALARS:
+                    found |= self[item]
+        return found
+
+
+def _any_test(family: list[Compare | Masked]) -> Test:
+    first = family[0]
+    values: tuple[Any, ...] = tuple(dict.fromkeys(v for leaf in family for v in leaf.values))
+    if isinstance(first, Masked):
+        return value_test(Masked(first.field, first.mask, values))
+    return value_test(Compare(first.field, first.operator, values))
+
+
+class _GuardChooser:
+    """Prefers the leaves that few events pass and few other conditions share."""
+
+    def __init__(self, trees: Sequence[Tree], kind: str) -> None:
+        self._kind = kind
+        self._uses = Counter(
+            test for tree in trees for leaf in leaves(tree) for test in _single_tests(leaf)
+        )
+
+    def guard(self, tree: Tree) -> list[Leaf] | None:
+        if isinstance(tree, Not):
+            return None
+        if not isinstance(tree, AllOf | AnyOf):
+            return [tree]
+        guards = [guard for part in tree.parts if (guard := self.guard(part)) is not None]
+        if isinstance(tree, AllOf):
+            return min(guards, key=lambda guard: sum(map(self._cost, guard)), default=None)
+        if len(guards) < len(tree.parts):
+            return None
+        return [leaf for guard in guards for leaf in guard]
+
+    def _cost(self, leaf: Leaf) -> int:
+        return self._likelihood(leaf) * sum(self._uses[test] for test in _single_tests(leaf))
+
+    def _likelihood(self, leaf: Leaf) -> int:
+        field = resolve(leaf.field, [self._kind])
+        if isinstance(leaf, Exists) or field.type is bool:
+            return _COMMON
+        if field.choices:
+            return _CHOICE
+        if leaf.field == "name":
+            return _CALL_NAME
+        return _ANY_VALUE if isinstance(leaf, Compare) and leaf.operator == "equals" else _PATTERN
+
+
+def _single_tests(leaf: Leaf) -> list[tuple[str, object]]:
+    values = (None,) if isinstance(leaf, Exists) else leaf.values
+    return [(leaf.field, value) for value in values]
