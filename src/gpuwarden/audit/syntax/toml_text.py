@@ -8,7 +8,7 @@ from typing import Any
 from gpuwarden.model.errors import UserError
 from gpuwarden.policy.document import DEPTH_LIMIT, Node
 
-Keys = tuple[str, ...]
+Keys = tuple[str | int, ...]  # a number is a place in an array of tables
 
 # Strings and comments are taken whole, since a bracket or a line break in them means nothing.
 _TOKEN = re.compile(
@@ -34,17 +34,31 @@ def parse_toml(text: str, name: str) -> Node:
         raise UserError(f"{name}:{line}: this is not valid TOML ({problem}).") from error
     lines: dict[Keys, int] = {}
     table: Keys = ()
+    latest: dict[Keys, int] = {}  # of each array of tables
     for number, statement in statements:
-        is_header = statement.lstrip().startswith("[")
-        for keys in _keys(tomllib.loads(statement), () if is_header else table):
-            lines.setdefault(keys, number)
-            table = keys if is_header else table
+        if not statement.lstrip().startswith("["):
+            for keys in _keys(tomllib.loads(statement), table):
+                lines.setdefault(keys, number)
+            continue
+        *_, header = _keys(tomllib.loads(statement), ())
+        table = ()
+        for depth, key in enumerate(header, 1):
+            table = (*table, key)
+            lines.setdefault(table, number)
+            if depth == len(header) and statement.lstrip().startswith("[["):
+                latest[table] = latest.get(table, -1) + 1
+            if table in latest:
+                table = (*table, latest[table])
+                lines.setdefault(table, number)
 
     def convert(value: Any, keys: Keys) -> Node:
         if isinstance(value, dict):
             value = {key: convert(child, (*keys, key)) for key, child in value.items()}
         elif isinstance(value, list):
-            value = [convert(child, keys) for child in value]
+            value = [
+                convert(child, (*keys, index) if keys in latest else keys)
+                for index, child in enumerate(value)
+            ]
         elif not isinstance(value, str | int):
             value = str(value)
         return Node(value, f"{name}:{lines.get(keys, 1)}")
