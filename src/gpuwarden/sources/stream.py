@@ -11,13 +11,14 @@ from gpuwarden.model.errors import UserError, reason
 
 CHUNK_SIZE = 1 << 16
 LINE_LIMIT = 1 << 20
+STANDARD_INPUT = Path("-")
 GZIP_MAGIC = b"\x1f\x8b"
 GZIP_WINDOW = 16 + zlib.MAX_WBITS
 
 
 class Stream:
     def __init__(self, path: Path) -> None:
-        self.name = str(path)
+        self.name = "Standard input" if path == STANDARD_INPUT else str(path)
         self.overlong_lines = 0
         self.bytes_read = 0  # of the file as it is stored
         self._chunks = self._decompressed(self._file_chunks(path))
@@ -69,12 +70,13 @@ class Stream:
 
     def _file_chunks(self, path: Path) -> Iterator[bytes]:
         try:
-            with path.open("rb") as file:
+            with open(0 if path == STANDARD_INPUT else path, "rb") as file:
                 while chunk := file.read(CHUNK_SIZE):
                     self.bytes_read += len(chunk)
                     yield chunk
         except OSError as error:
-            raise UserError(f"Cannot read {self.name}: {reason(error)}.") from error
+            name = self.name.lower() if path == STANDARD_INPUT else self.name
+            raise UserError(f"Cannot read {name}: {reason(error)}.") from error
 
     def _decompressed(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         # gzip.open would discard what it had already decompressed when it meets the cut.
