@@ -15,6 +15,8 @@ class ProfileDrifted(Event, kw_only=True, tag="profile.drift"):
     unreadable: bool = False  # it is unknown because it could not be read
     cause: str = ""  # the kind of the event that drifted
     status: str | None = None  # the driver's verdict, or the call's errno
+    source: str | None = None  # the file that a module lay in
+    kernels: list[str] = []  # a module's first few
 
 
 class ProfileMissing(Event, kw_only=True, tag="profile.missing"):
