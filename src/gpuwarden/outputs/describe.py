@@ -5,11 +5,13 @@ from itertools import islice
 import msgspec
 
 from gpuwarden.model.events import Event
-from gpuwarden.model.events.device import ModuleLoaded
 from gpuwarden.model.events.faults import FaultBurst, UvmReported, XidReported
 from gpuwarden.model.events.hooks import HookEvent, StartUnseen, ToolkitChanged
 from gpuwarden.model.events.profiles import ProfileDrifted, ProfileMissing
+from gpuwarden.model.events.sensor import Flooded, RecordsLost
 from gpuwarden.model.identity import Container, Process
+from gpuwarden.model.text import counted
+from gpuwarden.outputs.describe_device import describe_device_event
 from gpuwarden.outputs.describe_driver import describe_driver_event
 from gpuwarden.outputs.describe_faults import describe_fault_event
 from gpuwarden.outputs.describe_hooks import describe_hook_event
@@ -69,14 +71,17 @@ def describe_event(event: Event) -> str:
             )
         case ProfileMissing():
             return "no profile selects this container's image"
-        case ModuleLoaded() if event.sha256:
-            late = " (read after the call)" if event.read_after_call else ""
-            return (
-                f"{event.function} {event.format}, {event.size} bytes, sha256 {event.sha256}{late}"
-            )
-        case ModuleLoaded():
-            return f"{event.function}, not hashed: {event.reason}"
-    return describe_driver_event(event) or _own_fields(event)
+        case Flooded():
+            return "over its budget of records"
+        case RecordsLost():
+            layer = f" of the {event.layer} layer" if event.layer else ""
+            return f"{counted(event.lost, 'record')}{layer} lost: {event.cause.replace('_', ' ')}"
+    return describe_driver_event(event) or describe_device_event(event) or _own_fields(event)
+
+
+def repeats(event: Event) -> str:
+    """How often it happened, unless that was once or its description says so."""
+    return f"{event.count:,} times" if event.count > 1 and event.kind != "gpu.uvm" else ""
 
 
 def _own_fields(event: Event) -> str:

@@ -1,10 +1,12 @@
 """The facts of a finding, which the text, the report and `top` all show."""
 
 from collections.abc import Iterator
+from datetime import datetime
 
 from gpuwarden.model.events import Event
 from gpuwarden.model.events.hooks import HookEvent, HookMounted, HookWrote
 from gpuwarden.model.findings import Finding
+from gpuwarden.model.text import counted
 from gpuwarden.outputs import describe
 from gpuwarden.outputs.words import timestamp
 
@@ -24,6 +26,10 @@ def action_tag(finding: Finding) -> str:
     return f"would {finding.would}" if finding.would else ""
 
 
+def repetition(count: int, last: datetime | None) -> str:
+    return counted(count, "more time") + (f", last at {timestamp(last)}" if last else "")
+
+
 def finding_rows(finding: Finding) -> list[Row]:
     return [(label, text) for label, text in _rows(finding) if text]
 
@@ -35,7 +41,9 @@ def _rows(finding: Finding) -> Iterator[Row]:
         yield "action", ACTIONS[finding.action]
     elif finding.would:
         yield "action", f"none; --enforce would have {WOULD[finding.would]}"
-    if finding.count > 1:
+    if finding.repeat_of:
+        yield "repeated", f"{counted(finding.count, 'more time')}, after {finding.repeat_of}"
+    elif finding.count > 1:
         yield "count", f"{finding.count:,} times"
     if finding.container:
         yield "container", describe.describe_container(finding.container)

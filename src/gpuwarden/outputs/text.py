@@ -8,7 +8,7 @@ from gpuwarden.model.findings import Finding, Severity, Summary
 from gpuwarden.model.records import SourceInfo
 from gpuwarden.model.text import counted
 from gpuwarden.outputs import describe
-from gpuwarden.outputs.describe_finding import action_tag, finding_rows
+from gpuwarden.outputs.describe_finding import action_tag, finding_rows, repetition
 from gpuwarden.outputs.escape import printable
 from gpuwarden.outputs.progress import ProgressBar
 from gpuwarden.outputs.sink import Sink
@@ -44,12 +44,13 @@ class Text:
             self._line(self._styled(f"{path} is a stand-in for {name}, not a real GPU.", DIM))
 
     def event(self, event: Event) -> None:
+        repeats = describe.repeats(event)
         columns = (
             self._styled(clock(event.time), DIM) if event.time else "",
             self._styled(f"{event.kind:<19}", BOLD),
             self._styled(describe.describe_actor(event), DIM),
             printable(describe.describe_event(event)),
-            self._styled(f"({event.count:,} times)", DIM) if event.count > 1 else "",
+            self._styled(f"({repeats})", DIM) if repeats else "",
         )
         self._line("  ".join(filter(None, columns)))
 
@@ -62,6 +63,10 @@ class Text:
         title = self._styled(finding.title + (f" [{tag}]" if tag else ""), BOLD)
         self._line(f"{severity}  {title}")
         self._line(f"  {printable(finding.message)}")
+        if finding.repeat_of:
+            self._line(f"  Repeated {repetition(finding.count, finding.time)}.")
+            self._gap()
+            return
         self._gap()
         for label, text in finding_rows(finding):
             self._row(label, text)
