@@ -10,9 +10,9 @@ from gpuwarden.driver.parties import tenant_of
 from gpuwarden.hooks.layer import HookLayer, start_unseen, toolkit_changed
 from gpuwarden.identity.tracker import IdentityTracker
 from gpuwarden.model import records
-from gpuwarden.model.events import Event
+from gpuwarden.model.events import Event, moment
 from gpuwarden.model.events.driver import ContextCreated
-from gpuwarden.model.findings import Coverage, Severity, Summary
+from gpuwarden.model.findings import Coverage, Finding, Severity, Summary
 from gpuwarden.outputs.sink import Output
 from gpuwarden.policy.engine import Engine
 from gpuwarden.policy.rules import Rule
@@ -46,10 +46,21 @@ class Pipeline:
     def finish(self) -> None:
         """Reports all that was waiting for a later record."""
         self._judge(self._device.finish())
+        self._report(self._engine.finish())
+
+    def replace_rules(self, rules: list[Rule]) -> None:
+        self._engine.replace_rules(rules)
+
+    def clock(self, time_ns: int) -> list[records.Record]:
+        """For a live run to feed after each poll. Empty unless something has fallen due."""
+        now = moment(time_ns)
+        is_due = now and (now >= self._engine.next_due or self._device.unseen.is_due(now))
+        return [records.Clock(time_ns)] if is_due else []
 
     def summary(self) -> Summary:
         losses = self._losses + Counter(self._driver.losses())
         losses += Counter(processes_forgotten=self._identities.evictions)
+        losses += Counter(rule_windows_forgotten=self._engine.windows_forgotten)
         return Summary(
             events=dict(sorted(self._events.items())),
             findings=self._severities.total(),
@@ -73,12 +84,16 @@ class Pipeline:
             self._events[event.kind] += event.count
             if self._show_events:
                 self._output.event(event)
-            for finding in self._engine.judge(event, self._source.node):
-                self._severities[finding.severity] += 1
-                self._output.finding(finding)
+            if findings := self._engine.judge(event, self._source.node):
+                self._report(findings)
             # Only the sensor can see a load, so only there does the lack of one say anything.
             if type(event) is ContextCreated and self._source.kind == "sensor":
                 self._judge(self._device.unseen.context_created(event))
+
+    def _report(self, findings: list[Finding]) -> None:
+        for finding in findings:
+            self._severities[finding.severity] += 1
+            self._output.finding(finding)
 
     def _events_of(self, record: records.Record) -> Iterable[Event]:
         actor = self._identities.actor
@@ -105,6 +120,7 @@ class Pipeline:
                 self._faults.process_exited(record, actor(record.pid))
                 ended = self._driver.process_exited(record)
                 self._hooks.process_exited(record.pid)
+                self._engine.process_exited(record.pid)
                 self._identities.process_exited(record.pid)
                 return (*ended, *self._device.unseen.process_exited(record.pid))
         self._remember(record)
@@ -114,6 +130,10 @@ class Pipeline:
         match record:
             case records.ProcessInfo():
                 self._identities.process_seen(record)
+                self._engine.process_seen(record.pid)
+            case records.Clock() if now := moment(record.time):
+                self._judge(self._device.unseen.due(now))
+                self._report(self._engine.advance(now))
             case records.RuntimeStart():
                 self._identities.runtime_started(record)
             case records.ContainerFound():

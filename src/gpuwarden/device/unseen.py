@@ -36,11 +36,12 @@ class UnseenCode:
 
     def due(self, now: datetime | None) -> Iterator[CodeUnseen]:
         """With no time, all that are waiting."""
-        while self._waiting:
-            pid, context = next(iter(self._waiting.items()))
-            if now and context.time and now - context.time < GRACE:
-                return
-            yield self._report(pid)
+        while self.is_due(now):
+            yield self._report(next(iter(self._waiting)))
+
+    def is_due(self, now: datetime | None) -> bool:
+        oldest = next(iter(self._waiting.values()), None)
+        return oldest is not None and not (now and oldest.time and now - oldest.time < GRACE)
 
     def _report(self, pid: int) -> CodeUnseen:
         context = self._waiting.pop(pid)

@@ -448,6 +448,12 @@ class UvmFatalFault(_Record, tag="uvm_fatal_fault"):
     count: Annotated[int, Meta(ge=1)] = 1
 
 
+class Clock(_Record, tag="clock"):
+    """The time at which something fell due on a quiet node, so that a replay agrees."""
+
+    time: Time
+
+
 class End(_Record, tag="end"):
     """Closes a capture, so that one cut between two records is known to be cut."""
 
@@ -463,6 +469,7 @@ Record = (
     | ToolkitInfo
     | DriverVersion
     | Gap
+    | Clock
     | Loss
     | Flood
     | ProcessInfo
