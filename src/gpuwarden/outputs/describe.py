@@ -8,9 +8,7 @@ from gpuwarden.model.events import Event
 from gpuwarden.model.events.faults import FaultBurst, UvmReported, XidReported
 from gpuwarden.model.events.hooks import HookEvent, StartUnseen, ToolkitChanged
 from gpuwarden.model.events.profiles import ProfileDrifted, ProfileMissing
-from gpuwarden.model.events.sensor import Flooded, RecordsLost
 from gpuwarden.model.identity import Container, Process
-from gpuwarden.model.text import counted
 from gpuwarden.outputs.describe_device import describe_device_event
 from gpuwarden.outputs.describe_driver import describe_driver_event
 from gpuwarden.outputs.describe_faults import describe_fault_event
@@ -71,11 +69,6 @@ def describe_event(event: Event) -> str:
             )
         case ProfileMissing():
             return "no profile selects this container's image"
-        case Flooded():
-            return "over its budget of records"
-        case RecordsLost():
-            layer = f" of the {event.layer} layer" if event.layer else ""
-            return f"{counted(event.lost, 'record')}{layer} lost: {event.cause.replace('_', ' ')}"
     return describe_driver_event(event) or describe_device_event(event) or _own_fields(event)
 
 
