@@ -50,7 +50,7 @@ _MEANINGS: dict[XidCategory, dict[int, str]] = {
         63: "bad memory marked for remapping",
     },
 }
-_CATALOG = {
+_CATALOG: dict[int, tuple[XidCategory, str | None]] = {
     xid: (category, meaning)
     for category, meanings in _MEANINGS.items()
     for xid, meaning in meanings.items()
