@@ -10,6 +10,16 @@ from gpuwarden.outputs.sink import Sink
 SCHEMA_VERSION = 1
 
 
+def finding_line(finding: Finding, node: str | None) -> bytes:
+    """As JsonLines writes it, without the line's end."""
+    return b"%b,%b" % (_opening("finding", node), msgspec.json.encode(finding)[1:])
+
+
+def _opening(line_type: str, node: str | None) -> bytes:
+    opening = {"schema_version": SCHEMA_VERSION, "node": node, "type": line_type}
+    return msgspec.json.encode(opening)[:-1]
+
+
 class JsonLines:
     def __init__(self, sink: Sink) -> None:
         self._sink = sink
@@ -29,10 +39,7 @@ class JsonLines:
         self._write("summary", summary)
 
     def _set_node(self, node: str | None) -> None:
-        self._openings = {
-            name: self._encode({"schema_version": SCHEMA_VERSION, "node": node, "type": name})[:-1]
-            for name in ("event", "finding", "summary")
-        }
+        self._openings = {name: _opening(name, node) for name in ("event", "finding", "summary")}
 
     def _write(self, line_type: str, body: msgspec.Struct) -> None:
         self._sink.write(b"%b,%b\n" % (self._openings[line_type], self._encode(body)[1:]))

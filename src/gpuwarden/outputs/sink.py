@@ -29,13 +29,14 @@ class Sink:
         self._failed = False
 
     @classmethod
-    def create(cls, path: Path) -> Self:
+    def create(cls, path: Path, append: bool = False) -> Self:
         """Reports and captures describe tenants' work, so new files are for their owner alone.
 
         An existing file keeps its contents until `empty` is called.
         """
+        flags = os.O_WRONLY | os.O_CREAT | (os.O_APPEND if append else 0)
         try:
-            return cls(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), str(path))
+            return cls(os.open(path, flags, 0o600), str(path))
         except OSError as error:
             raise UserError(f"Cannot write {path}: {reason(error)}.") from error
 
@@ -63,14 +64,15 @@ class Sink:
         data, self._buffer = memoryview(self._buffer), bytearray()
         try:
             while data and not self._failed:
-                data = data[self._write_some(data) :]
+                data = data[self.write_some(data) :]
         except OSError as error:
             self._failed = True
             if isinstance(error, BrokenPipeError):
                 raise ReaderGoneError from error
             raise UserError(f"Cannot write {self._name}: {reason(error)}.") from error
 
-    def _write_some(self, data: memoryview) -> int:
+    def write_some(self, data: memoryview) -> int:
+        """Past the buffer, and raises OSError."""
         try:
             return os.write(self._descriptor, data)
         except BlockingIOError:  # `run` shares its streams with a command that may set O_NONBLOCK

@@ -1,26 +1,28 @@
 """What `run`, `watch` and `replay` share: records in, a report and perhaps a capture out."""
 
 import os
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Protocol
 
 from gpuwarden.driver.abi import is_version
 from gpuwarden.host.files import is_same_regular_file
 from gpuwarden.model.errors import UserError
-from gpuwarden.model.findings import Severity
+from gpuwarden.model.findings import Finding, Severity
 from gpuwarden.model.records import End, Record
+from gpuwarden.outputs.alerts import Alerts
 from gpuwarden.outputs.jsonl import JsonLines
 from gpuwarden.outputs.sink import Output, Sink
 from gpuwarden.outputs.text import Text
 from gpuwarden.pipeline import Pipeline
-from gpuwarden.policy.rules import Rule, load_rules, rule_files
+from gpuwarden.policy.rule import Rule
+from gpuwarden.policy.rules import load_rules, rule_files
 from gpuwarden.session.settings import Setting
 from gpuwarden.sources import capture
 
-EXIT_BAD_INPUT = 2
 EXIT_FINDINGS = 3
 
 
@@ -29,11 +31,22 @@ class Format(StrEnum):
     JSONL = "jsonl"
 
 
+class ReportFormat(StrEnum):
+    """For findings, which have two more."""
+
+    TEXT = "text"
+    JSONL = "jsonl"
+    FALCO = "falco"
+    OCSF = "ocsf"
+
+
 @dataclass(frozen=True)
 class Options:
     """The settings of `run`, `watch` and `replay`."""
 
-    format: Annotated[Format, Setting("Text for people, or JSON lines.")] = Format.TEXT
+    format: Annotated[
+        ReportFormat, Setting("Text for people, JSON lines, or findings as Falco or OCSF has them.")
+    ] = ReportFormat.TEXT
     output: Annotated[Path | None, Setting("Write the report here.", "FILE", "-o")] = None
     events: Annotated[bool, Setting("Report every event, not only findings.")] = False
     rules: Annotated[
@@ -46,18 +59,38 @@ class Options:
         Severity | None, Setting("Exit with status 3 after a finding of this severity or higher.")
     ] = None
 
-    def checked_rules(self, *inputs: Path, record: Path | None = None) -> list[Rule]:
+    def checked_rules(self, *inputs: Path, also_written: Iterable[Path | None] = ()) -> list[Rule]:
         """Checks all that can be checked before any file is written."""
         if self.driver_version is not None and not is_version(self.driver_version):
             raise UserError(
                 f"--driver-version takes a version like 580.126.20, not '{self.driver_version}'."
             )
-        written = [path for path in (self.output, record) if path]
+        written = [path for path in (self.output, *also_written) if path]
         for index, path in enumerate(written):
             for other in (*written[index + 1 :], *inputs, *rule_files(self.rules)):
                 if _same_file(path, other):
                     raise UserError(f"{path} is named twice, and writing it would destroy it.")
         return load_rules(self.rules)
+
+
+class Service(Protocol):
+    """What a daemon adds. None of it may block."""
+
+    def patient(self, sink: Sink) -> Sink: ...
+    def record(self, record: Record) -> None: ...
+    def finding(self, finding: Finding) -> None: ...
+    def flush(self) -> None: ...
+
+
+class _Tee:
+    def __init__(self, output: Output, service: Service) -> None:
+        self.begin, self.event, self.summary = output.begin, output.event, output.summary
+        self._output = output
+        self._service = service
+
+    def finding(self, finding: Finding) -> None:
+        self._service.finding(finding)
+        self._output.finding(finding)
 
 
 class Analysis:
@@ -67,18 +100,20 @@ class Analysis:
         rules: list[Rule],
         use_stderr: bool = False,
         record: Path | None = None,
+        service: Service | None = None,
     ) -> None:
         self._fail_on = options.fail_on
-        self._sink = Sink.create(options.output) if options.output else Sink.standard(use_stderr)
+        self._service = service
+        # A daemon's restart must not erase what it wrote before.
+        path, appends = options.output, service is not None
+        sink = Sink.create(path, appends) if path else Sink.standard(use_stderr)
         self._capture = Sink.create(record) if record else None
-        if options.output:
-            self._sink.empty()
-        self._output: Output = (
-            JsonLines(self._sink)
-            if options.format == Format.JSONL
-            else Text(self._sink, options.events)
-        )
-        self._pipeline = Pipeline(rules, self._output, options.events, options.driver_version)
+        if path and not appends:
+            sink.empty()
+        self._sink = service.patient(sink) if service else sink
+        output = _output(options, self._sink)
+        self._output: Output = _Tee(output, service) if service else output
+        self.pipeline = Pipeline(rules, self._output, options.events, options.driver_version)
         if self._capture:
             self._capture.empty()
             self._capture.write(capture.HEADER)
@@ -88,13 +123,22 @@ class Analysis:
             for record in records:
                 if self._capture:
                     self._capture.write(capture.frame(record))
-                self._pipeline.feed(record)
+                if self._service:
+                    self._service.record(record)
+                self.pipeline.feed(record)
         finally:
             self._flush()
 
+    def feed_live(self, records: Iterable[Record]) -> None:
+        """Also tells the time, which releases the counts of repeats on a quiet node."""
+        self.feed(records)
+        if due := self.pipeline.clock(time.time_ns()):
+            self.feed(due)
+
     def finish(self) -> bool:
         """Writes the summary. True if a finding reached --fail-on."""
-        summary = self._pipeline.summary()
+        self.pipeline.finish()
+        summary = self.pipeline.summary()
         if self._capture:
             self._capture.write(capture.frame(End()))
         self._output.summary(summary)
@@ -103,10 +147,18 @@ class Analysis:
 
     def _flush(self) -> None:
         try:
+            if self._service:
+                self._service.flush()
             if self._capture:
                 self._capture.flush()
         finally:
             self._sink.flush()
+
+
+def _output(options: Options, sink: Sink) -> Output:
+    if options.format == ReportFormat.TEXT:
+        return Text(sink, options.events)
+    return JsonLines(sink) if options.format == ReportFormat.JSONL else Alerts(sink, options.format)
 
 
 def reaches(severities: Iterable[Severity], fail_on: Severity | None) -> bool:

@@ -1,11 +1,10 @@
-"""Analyses what the sensor sees, around a command or until stopped."""
+"""Analyses what the sensor sees, around a command."""
 
 import contextlib
 import os
 import shutil
 import signal
 import subprocess
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -13,11 +12,9 @@ from pathlib import Path
 from typing import Annotated
 
 from gpuwarden.driver.abi import implied_sizes
-from gpuwarden.host import cgroups, nvidia, procfs, runtimes
+from gpuwarden.host import nvidia, runtimes
 from gpuwarden.model.errors import UserError
-from gpuwarden.outputs.escape import printable
 from gpuwarden.outputs.sink import ReaderGoneError
-from gpuwarden.sensor import loader
 from gpuwarden.sensor.layouts import Scope
 from gpuwarden.sensor.live import LiveSensor
 from gpuwarden.sensor.tables import Watch
@@ -67,7 +64,7 @@ class SensorOptions:
 
 
 def run(command: list[str], options: Options, sensing: SensorOptions) -> int:
-    rules = options.checked_rules(record=sensing.record)
+    rules = options.checked_rules(also_written=[sensing.record])
     program = shutil.which(command[0])
     if program is None:
         raise UserError(f"Cannot run {command[0]}: it is not found, or not executable.")
@@ -79,12 +76,12 @@ def run(command: list[str], options: Options, sensing: SensorOptions) -> int:
         analysis = Analysis(options, rules, use_stderr=True, record=sensing.record)
         analysis.feed(opening)
         received: list[int] = []
-        _on_signals(PASSED_SIGNALS, received.append)
+        on_signals(PASSED_SIGNALS, received.append)
         child = sensor.launch(command)
         try:
             while child.poll() is None:
                 _pass_on(received, child)
-                analysis.feed(sensor.poll())
+                analysis.feed_live(sensor.poll())
             analysis.feed(sensor.finish())
             failed = analysis.finish()
         except (UserError, ReaderGoneError):
@@ -99,35 +96,12 @@ def run(command: list[str], options: Options, sensing: SensorOptions) -> int:
     return child.returncode if child.returncode >= 0 else SIGNALLED - child.returncode
 
 
-def watch(cgroup: Path | None, options: Options, sensing: SensorOptions) -> int:
-    rules = options.checked_rules(record=sensing.record)
-    folder = cgroups.find_cgroup(cgroup) if cgroup else None
-    wanted = sensing.watch(Scope.CGROUP if folder else Scope.NODE, folder, options.driver_version)
-    loader.require_privileges()
-    if procfs.own_pid_namespace():
-        raise UserError(
-            "watch must see every process, so it needs the host's PID namespace "
-            "(docker run --pid=host, or hostPID in a pod)."
-        )
-    received: list[int] = []
-    _on_signals(STOP_SIGNALS, received.append)
-    with LiveSensor(wanted, implied_sizes) as sensor:
-        opening = sensor.start()
-        analysis = Analysis(options, rules, record=sensing.record)
-        if sys.stderr:
-            watched = printable(str(folder or "this node"))
-            print(f"Watching {watched}. Press Ctrl-C to stop.", file=sys.stderr, flush=True)
-        analysis.feed(opening)
-        while not received:
-            analysis.feed(sensor.poll())
-        analysis.feed(sensor.finish())
-        return EXIT_FINDINGS if analysis.finish() else 0
-
-
-def _on_signals(numbers: tuple[int, ...], note: Callable[[int], None]) -> None:
+def on_signals(
+    numbers: tuple[int, ...], note: Callable[[int], None], despite_nohup: bool = False
+) -> None:
     # Handlers only take note: an exception raised inside libbpf's callback would be swallowed.
     for number in numbers:
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+        if despite_nohup or number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda received, _frame: note(received))
 
 

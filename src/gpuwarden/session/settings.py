@@ -7,6 +7,7 @@ from types import NoneType, UnionType
 from typing import Any, NamedTuple
 
 VARIABLE_PREFIX = "GPUWARDEN_"
+LARGEST_NUMBER = 500_000  # that many days ago is still a date
 
 
 class Setting(NamedTuple):

@@ -57,7 +57,9 @@ def microseconds(time: datetime) -> int:
 
 def connect(path: Path, parameters: str) -> sqlite3.Connection:
     uri = f"{path.absolute().as_uri()}?{parameters}"
-    return sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
+    return sqlite3.connect(
+        uri, uri=True, isolation_level=None, check_same_thread=False, cached_statements=16
+    )
 
 
 def has_tables(connection: sqlite3.Connection, path: Path) -> bool:

@@ -15,7 +15,8 @@ from gpuwarden.store.schema import Row
 
 LOG_LIMIT = 4 << 20
 PRUNE_ROWS = 32
-_INSERT = f"INSERT OR REPLACE INTO findings VALUES ({', '.join('?' * len(Row._fields))})"
+INSERT_ROWS = 256
+_PLACES = f"({','.join('?' * len(Row._fields))})"
 
 
 class StoreWriter:
@@ -44,7 +45,11 @@ class StoreWriter:
 
     def save(self, rows: Sequence[Row], cursors: Mapping[str, int]) -> None:
         with self._transaction():
-            self._connection.executemany(_INSERT, rows)
+            # executemany would wait for the interpreter's lock after each row, 5 ms in a flood.
+            for start in range(0, len(rows), INSERT_ROWS):
+                some = rows[start : start + INSERT_ROWS]
+                insert = f"REPLACE INTO findings VALUES {','.join([_PLACES] * len(some))}"
+                self._connection.execute(insert, [value for row in some for value in row])
             self._connection.executemany("REPLACE INTO cursors VALUES (?, ?)", cursors.items())
 
     def prune(self, days: int, size_limit: int, delivered: int) -> None:

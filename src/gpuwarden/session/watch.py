@@ -1,0 +1,164 @@
+"""Watches until stopped: in the foreground, or as a daemon."""
+
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from gpuwarden.daemon.endpoints import parse_address
+from gpuwarden.daemon.service import CaptureSettings, Service, StoreSettings, open_all
+from gpuwarden.driver.abi import implied_sizes
+from gpuwarden.host import cgroups, procfs
+from gpuwarden.model.errors import UserError
+from gpuwarden.model.records import Record, SourceInfo
+from gpuwarden.model.text import as_text, counted
+from gpuwarden.outputs.escape import printable
+from gpuwarden.policy.rule import Rule
+from gpuwarden.sensor import loader
+from gpuwarden.sensor.layouts import Scope
+from gpuwarden.sensor.live import LiveSensor
+from gpuwarden.session.analysis import EXIT_FINDINGS, Analysis
+from gpuwarden.session.config import FIELDS, Config, load, misspelt_variables
+from gpuwarden.session.live import STOP_SIGNALS, on_signals
+
+MEGABYTE = 1 << 20
+
+
+def check(path: Path | None, flags: Mapping[str, Any]) -> str:
+    """All that can be known without root, and without writing or contacting anything."""
+    config = _first_config(path, flags)
+    rules = _checked_rules(config)
+    destinations = open_all(config.destinations)
+    rule_count = counted(len(rules), "rule")
+    return f"The settings are valid: {rule_count}, {counted(len(destinations), 'destination')}."
+
+
+def watch(path: Path | None, flags: Mapping[str, Any]) -> int:
+    received: list[int] = []
+    config = _first_config(path, flags)
+    on_signals(STOP_SIGNALS, received.append, despite_nohup=config.is_daemon)
+    rules = _checked_rules(config)
+    cgroup = config.watching.cgroup
+    folder = cgroups.find_cgroup(cgroup) if cgroup else None
+    scope = Scope.CGROUP if folder else Scope.NODE
+    wanted = config.sensing.watch(scope, folder, config.options.driver_version)
+    loader.require_privileges()
+    if procfs.own_pid_namespace():
+        raise UserError(
+            "watch must see every process, so it needs the host's PID namespace "
+            "(docker run --pid=host, or hostPID in a pod)."
+        )
+    with contextlib.ExitStack() as stack:
+        service = stack.enter_context(_service(config)) if config.is_daemon else None
+        sensor = stack.enter_context(LiveSensor(wanted, implied_sizes))
+        opening = _named(sensor.start(), config.watching.node)
+        analysis = Analysis(config.options, rules, record=config.sensing.record, service=service)
+        watched = printable(str(folder or "this node"))
+        _say(f"Watching {watched}." + ("" if service else " Press Ctrl-C to stop."))
+        analysis.feed(opening)
+        if service:
+            daemon = _Daemon(config, rules, service, sensor, analysis)
+            daemon.serve(received, lambda: load(path, flags, os.environ))
+        while not service and not received:
+            analysis.feed_live(sensor.poll())
+        analysis.feed(sensor.finish())
+        return EXIT_FINDINGS if analysis.finish() else 0
+
+
+class _Daemon:
+    def __init__(
+        self,
+        config: Config,
+        rules: list[Rule],
+        service: Service,
+        sensor: LiveSensor,
+        analysis: Analysis,
+    ) -> None:
+        self._config = config
+        self._rules = rules
+        self._service = service
+        self._sensor = sensor
+        self._analysis = analysis
+
+    def serve(self, received: list[int], reread: Callable[[], Config]) -> None:
+        self._tick()
+        self._service.ready()
+        while set(received) <= {signal.SIGHUP}:
+            if signal.SIGHUP in received:
+                received.remove(signal.SIGHUP)
+                self._reload(reread)
+            self._analysis.feed_live(self._sensor.poll())
+            if self._service.is_tick_due:
+                self._tick()
+        self._service.stopping()
+
+    def _tick(self) -> None:
+        pipeline = self._analysis.pipeline
+        holders = {"": pipeline, "sensor": self._sensor}
+        self._service.tick(pipeline.summary(), len(self._rules), "off", holders)
+
+    def _reload(self, reread: Callable[[], Config]) -> None:
+        """Everything is read and checked before anything is changed."""
+        self._service.reloading()
+        try:
+            config = reread()
+            if config.destinations and not self._config.watching.store:
+                raise UserError("destinations need a store, which takes a restart.")
+            rules = _checked_rules(config)
+            destinations = open_all(config.destinations)
+        except UserError as error:
+            self._service.reloaded(False, f"Not reloaded, so nothing has changed: {error}")
+            return
+        self._rules = rules
+        self._analysis.pipeline.replace_rules(rules)
+        self._service.deliver_to(destinations)
+        outcome = (
+            f"Reloaded {counted(len(rules), 'rule')} and "
+            f"{counted(len(destinations), 'destination')}."
+        )
+        before, after = self._config.values(), config.values()
+        changed = [name for name in FIELDS if before[name] != after[name]]
+        if pending := [name for name in changed if not FIELDS[name].setting.reloads]:
+            outcome += f" The change of {', '.join(pending)} takes a restart."
+        self._service.reloaded(True, outcome)
+
+
+def _first_config(path: Path | None, flags: Mapping[str, Any]) -> Config:
+    for warning in misspelt_variables(os.environ):
+        _say(f"gpuwarden: {printable(warning)}")
+    return load(path, flags, os.environ)
+
+
+def _checked_rules(config: Config) -> list[Rule]:
+    own = config.watching
+    if own.listen:
+        parse_address(own.listen)
+    inputs = filter(None, [config.path])
+    return config.options.checked_rules(*inputs, also_written=(config.sensing.record, own.store))
+
+
+def _service(config: Config) -> Service:
+    own = config.watching
+    store = own.store and StoreSettings(own.store, own.store_days, own.store_megabytes * MEGABYTE)
+    captures = own.capture_dir and CaptureSettings(
+        own.capture_dir, own.capture_megabytes * MEGABYTE
+    )
+    return Service(store, captures, own.listen, open_all(config.destinations))
+
+
+def _named(opening: list[Record], node: str | None) -> list[Record]:
+    return [
+        replace(record, node=as_text(node)) if node and isinstance(record, SourceInfo) else record
+        for record in opening
+    ]
+
+
+def _say(sentence: str) -> None:
+    if sys.stderr:
+        with contextlib.suppress(OSError):
+            os.write(sys.stderr.fileno(), f"{sentence}\n".encode())
