@@ -1,3 +1,4 @@
+# ruff: noqa: PT028 (the command is no pytest test)
 from typing import Annotated
 
 import typer

@@ -59,13 +59,15 @@ class Options:
         Severity | None, Setting("Exit with status 3 after a finding of this severity or higher.")
     ] = None
 
-    def checked_rules(self, *inputs: Path, also_written: Iterable[Path | None] = ()) -> list[Rule]:
+    def checked_rules(
+        self, *inputs: Path, record: Path | None = None, store: Path | None = None
+    ) -> list[Rule]:
         """Checks all that can be checked before any file is written."""
         if self.driver_version is not None and not is_version(self.driver_version):
             raise UserError(
                 f"--driver-version takes a version like 580.126.20, not '{self.driver_version}'."
             )
-        written = [path for path in (self.output, *also_written) if path]
+        written = [path for path in (self.output, record, store) if path]
         for index, path in enumerate(written):
             for other in (*written[index + 1 :], *inputs, *rule_files(self.rules)):
                 if _same_file(path, other):

@@ -116,7 +116,7 @@ def _from_file(field: Field, node: Node, folder: Path) -> Any:
     values = [_value(field, item) for item in (node.items() if field.is_list else [node])]
     # A cgroup's path is not that of a file.
     if field.value_type is Path and field.name != "cgroup":
-        values = [folder / value for value in values]
+        values = [v if str(v) in field.setting.words else folder / v for v in values]
     return values if field.is_list else values[0]
 
 

@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Annotated
 
 from gpuwarden.driver.abi import implied_sizes
-from gpuwarden.host import nvidia, runtimes
+from gpuwarden.host import cgroups, nvidia, procfs, runtimes
 from gpuwarden.model.errors import UserError
 from gpuwarden.outputs.sink import ReaderGoneError
+from gpuwarden.sensor import loader
 from gpuwarden.sensor.layouts import Scope
 from gpuwarden.sensor.live import LiveSensor
 from gpuwarden.sensor.tables import Watch
@@ -64,7 +65,7 @@ class SensorOptions:
 
 
 def run(command: list[str], options: Options, sensing: SensorOptions) -> int:
-    rules = options.checked_rules(also_written=[sensing.record])
+    rules = options.checked_rules(record=sensing.record)
     program = shutil.which(command[0])
     if program is None:
         raise UserError(f"Cannot run {command[0]}: it is not found, or not executable.")
@@ -94,6 +95,19 @@ def run(command: list[str], options: Options, sensing: SensorOptions) -> int:
     if failed:
         return EXIT_FINDINGS
     return child.returncode if child.returncode >= 0 else SIGNALLED - child.returncode
+
+
+def wanted_watch(cgroup: Path | None, options: Options, sensing: SensorOptions) -> Watch:
+    """The node or a cgroup, if this process can watch it."""
+    folder = cgroups.find_cgroup(cgroup) if cgroup else None
+    wanted = sensing.watch(Scope.CGROUP if folder else Scope.NODE, folder, options.driver_version)
+    loader.require_privileges()
+    if procfs.own_pid_namespace():
+        raise UserError(
+            "watch must see every process, so it needs the host's PID namespace "
+            "(docker run --pid=host, or hostPID in a pod)."
+        )
+    return wanted
 
 
 def on_signals(

@@ -15,6 +15,7 @@ class Setting(NamedTuple):
     metavar: str | None = None
     short: str | None = None
     minimum: int = 1  # of a number
+    words: tuple[str, ...] = ()  # values of a path that name no file
     reloads: bool = False  # SIGHUP applies a change of it
 
 

@@ -13,18 +13,15 @@ from msgspec.structs import replace
 from gpuwarden.daemon.endpoints import parse_address
 from gpuwarden.daemon.service import CaptureSettings, Service, StoreSettings, open_all
 from gpuwarden.driver.abi import implied_sizes
-from gpuwarden.host import cgroups, procfs
 from gpuwarden.model.errors import UserError
 from gpuwarden.model.records import Record, SourceInfo
 from gpuwarden.model.text import as_text, counted
 from gpuwarden.outputs.escape import printable
 from gpuwarden.policy.rule import Rule
-from gpuwarden.sensor import loader
-from gpuwarden.sensor.layouts import Scope
 from gpuwarden.sensor.live import LiveSensor
 from gpuwarden.session.analysis import EXIT_FINDINGS, Analysis
 from gpuwarden.session.config import FIELDS, Config, load, misspelt_variables
-from gpuwarden.session.live import STOP_SIGNALS, on_signals
+from gpuwarden.session.live import STOP_SIGNALS, on_signals, wanted_watch
 
 MEGABYTE = 1 << 20
 
@@ -41,24 +38,15 @@ def check(path: Path | None, flags: Mapping[str, Any]) -> str:
 def watch(path: Path | None, flags: Mapping[str, Any]) -> int:
     received: list[int] = []
     config = _first_config(path, flags)
-    on_signals(STOP_SIGNALS, received.append, despite_nohup=config.is_daemon)
     rules = _checked_rules(config)
-    cgroup = config.watching.cgroup
-    folder = cgroups.find_cgroup(cgroup) if cgroup else None
-    scope = Scope.CGROUP if folder else Scope.NODE
-    wanted = config.sensing.watch(scope, folder, config.options.driver_version)
-    loader.require_privileges()
-    if procfs.own_pid_namespace():
-        raise UserError(
-            "watch must see every process, so it needs the host's PID namespace "
-            "(docker run --pid=host, or hostPID in a pod)."
-        )
+    wanted = wanted_watch(config.watching.cgroup, config.options, config.sensing)
+    on_signals(STOP_SIGNALS, received.append, despite_nohup=config.is_daemon)
     with contextlib.ExitStack() as stack:
         service = stack.enter_context(_service(config)) if config.is_daemon else None
         sensor = stack.enter_context(LiveSensor(wanted, implied_sizes))
         opening = _named(sensor.start(), config.watching.node)
         analysis = Analysis(config.options, rules, record=config.sensing.record, service=service)
-        watched = printable(str(folder or "this node"))
+        watched = printable(str(wanted.cgroup or "this node"))
         _say(f"Watching {watched}." + ("" if service else " Press Ctrl-C to stop."))
         analysis.feed(opening)
         if service:
@@ -139,7 +127,7 @@ def _checked_rules(config: Config) -> list[Rule]:
     if own.listen:
         parse_address(own.listen)
     inputs = filter(None, [config.path])
-    return config.options.checked_rules(*inputs, also_written=(config.sensing.record, own.store))
+    return config.options.checked_rules(*inputs, record=config.sensing.record, store=own.store)
 
 
 def _service(config: Config) -> Service:
