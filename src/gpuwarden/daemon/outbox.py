@@ -23,6 +23,7 @@ PART = "The store"
 WAITING_BYTES = 8 << 20
 RETRY_SECONDS = 1
 PRUNE_SECONDS = 3600
+NO_LABELS = (None, None, None, None)
 
 
 class Outbox:
@@ -52,7 +53,7 @@ class Outbox:
         line = finding_line(finding, node).decode()
         when = microseconds(finding.time or datetime.now(UTC))
         held = finding.container
-        labels = (held.id, held.image, held.pod, held.namespace) if held else (None,) * 4
+        labels = (held.id, held.image, held.pod, held.namespace) if held else NO_LABELS
         with self.changed:
             self.last_seq += 1
             rank = finding.severity.rank

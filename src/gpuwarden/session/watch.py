@@ -132,10 +132,11 @@ def _checked_rules(config: Config) -> list[Rule]:
 
 def _service(config: Config) -> Service:
     own = config.watching
-    store = own.store and StoreSettings(own.store, own.store_days, own.store_megabytes * MEGABYTE)
-    captures = own.capture_dir and CaptureSettings(
-        own.capture_dir, own.capture_megabytes * MEGABYTE
-    )
+    store = captures = None
+    if own.store:
+        store = StoreSettings(own.store, own.store_days, own.store_megabytes * MEGABYTE)
+    if own.capture_dir:
+        captures = CaptureSettings(own.capture_dir, own.capture_megabytes * MEGABYTE)
     return Service(store, captures, own.listen, open_all(config.destinations))
 
 
