@@ -25,7 +25,7 @@ def caches_in(roots: Mapping[str, object]) -> dict[str, tuple[int, int]]:
                 name = f"{prefix}.{attribute.lstrip('_')}".lstrip(".")
                 if isinstance(value, BoundedCache):
                     found[name] = (len(value), value.evictions)
-                elif hasattr(value, "caches"):
+                elif hasattr(type(value), "caches"):
                     found |= {f"{name}.{own}": sizes for own, sizes in value.caches().items()}
                 else:
                     level.append((name, value))
