@@ -16,6 +16,8 @@ from gpuwarden.model.findings import Coverage, Finding, Severity, Summary
 from gpuwarden.outputs.sink import Output
 from gpuwarden.policy.engine import Engine
 from gpuwarden.policy.rules import Rule
+from gpuwarden.profiles.drift import Drift
+from gpuwarden.profiles.images import Profiles
 
 NOTE_LIMIT = 32
 LOSS_CAUSE_LIMIT = 32
@@ -28,6 +30,7 @@ class Pipeline:
         self._output = output
         self._show_events = show_events
         self._engine = Engine(rules)
+        self._drift: Drift | None = None
         self._identities = IdentityTracker()
         self._hooks = HookLayer()
         self._driver = DriverLayer(driver_version)
@@ -39,9 +42,17 @@ class Pipeline:
         self._losses: Counter[str] = Counter()
         self._attach: dict[str, str] = {}
         self._notes: dict[str, None] = {}
+        self._recap_left = 0
+
+    def use_profiles(self, profiles: Profiles) -> None:
+        self._drift = Drift(profiles) if profiles.all else None
 
     def feed(self, record: records.Record) -> None:
-        self._judge(self._events_of(record))
+        if self._recap_left:
+            self._recap_left -= 1
+            list(self._events_of(record))  # the layers learn from it
+        else:
+            self._judge(self._events_of(record))
 
     def finish(self) -> None:
         """Reports all that was waiting for a later record."""
@@ -80,6 +91,8 @@ class Pipeline:
         )
 
     def _judge(self, events: Iterable[Event]) -> None:
+        if self._drift:
+            events = self._drift.follow(events, self._source)
         for event in events:
             self._events[event.kind] += event.count
             if self._show_events:
@@ -154,6 +167,8 @@ class Pipeline:
                 self._driver.records_lost(record.cause)
                 has_room = record.cause in self._losses or len(self._losses) < LOSS_CAUSE_LIMIT
                 self._losses[record.cause if has_room else "other"] += record.count
+            case records.Recap():
+                self._recap_left = record.count
             case records.Gap():
                 has_room = record.note in self._notes or len(self._notes) < NOTE_LIMIT
                 self._notes[record.note if has_room else "Further notes are left out."] = None

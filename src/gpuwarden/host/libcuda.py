@@ -1,7 +1,6 @@
 """Finds copies of libcuda, and the places in them where GPU code is loaded."""
 
 import errno
-import glob
 import os
 import platform
 from typing import BinaryIO
@@ -9,6 +8,8 @@ from typing import BinaryIO
 from elftools.elf.dynamic import DynamicSegment
 from elftools.elf.elffile import ELFFile
 from elftools.elf.hash import ELFHashTable, GNUHashTable
+
+from gpuwarden.host import root
 
 # The position is what the kernel reports. Each takes its image or file as the second argument.
 IMAGE_FUNCTIONS = (
@@ -41,11 +42,9 @@ BYTE_LIMIT = 16 << 20
 
 def find_host_libcudas() -> list[str]:
     folders = [*filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")), *FOLDERS]
-    paths = [
-        path for folder in folders for path in glob.glob(f"{glob.escape(folder)}/{FILE_PREFIX}*")
-    ]
+    paths = [path for folder in folders for path in root.matching(folder, f"{FILE_PREFIX}*")]
     paths += _in_loader_cache()
-    return sorted({os.path.realpath(path) for path in paths if os.path.isfile(path)})
+    return sorted({root.reach(root.real_path(path)) for path in paths if root.is_file(path)})
 
 
 def is_libcuda(path: bytes) -> bool:
@@ -87,7 +86,7 @@ def _hash_table(elf: ELFFile, segment: DynamicSegment) -> GNUHashTable | ELFHash
 
 def _in_loader_cache() -> list[str]:
     try:
-        with open(LOADER_CACHE, "rb") as cache:
+        with open(root.reach(LOADER_CACHE), "rb") as cache:
             strings = cache.read().split(b"\0")
     except OSError:
         return []

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gpuwarden.host import procfs
+from gpuwarden.host.root import ROOT
 
 LINK_LIMIT = 40  # the kernel's own
 STEP_LIMIT = 8192
@@ -55,7 +56,7 @@ def follow(root: bytes, base: bytes, name: bytes, keeps_link: bool, read: ReadLi
 
 def link_reader(pid: int, root_inode: int) -> ReadLink:
     """Prefers the process's own mounts, while it lives and has that root, to the host's."""
-    views = [b"", b"/proc/1/root"]
+    views = [os.fsencode(ROOT), b"/proc/1/root"]
     with contextlib.suppress(OSError):
         if os.stat(f"/proc/{pid}/root").st_ino == root_inode:
             views.insert(0, b"/proc/%d/root" % pid)

@@ -1,5 +1,6 @@
 """What /proc says about this process, others, and mounts."""
 
+import contextlib
 import functools
 import os
 import re
@@ -7,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from gpuwarden.host.root import reach
 from gpuwarden.model.text import as_text
 
 HOST_PID_NAMESPACE = 0xEFFFFFFC  # PROC_PID_INIT_INO
@@ -65,7 +67,7 @@ def mounts(pid: int | str = "self") -> Iterator[Mount]:
 
 def kernel_file_id(path: str) -> tuple[int, int]:
     """The inode number and device as BPF sees them. stat gives others on btrfs and overlays."""
-    handle = os.open(path, os.O_PATH)
+    handle = os.open(reach(path), os.O_PATH)
     try:
         lines = Path(f"/proc/self/fdinfo/{handle}").read_text().splitlines()
         info = dict(line.split(":", 1) for line in lines)
@@ -78,7 +80,10 @@ def kernel_file_id(path: str) -> tuple[int, int]:
 @functools.lru_cache(256)  # a busy node has thousands of mounts
 def _mount_device(mount_id: int, stated: int) -> int:
     otherwise = kernel_device(os.major(stated), os.minor(stated))
-    return next((mount.device for mount in mounts() if mount.id == mount_id), otherwise)
+    for viewer in ("self", 1):  # the host's files are on other mounts than a container's
+        with contextlib.suppress(OSError, StopIteration):
+            return next(mount.device for mount in mounts(viewer) if mount.id == mount_id)
+    return otherwise
 
 
 def program_of(pid: int) -> tuple[str, str | None]:

@@ -1,9 +1,10 @@
 """Finds the container runtimes on this machine, and reads their command lines."""
 
 import contextlib
-import glob
 import os
 from typing import NamedTuple
+
+from gpuwarden.host import root
 
 NAMES = ("runc", "crun", "docker-runc", "crio-runc", "crio-crun", "runc.amd64", "runc.arm64")
 FOLDERS = (
@@ -43,13 +44,13 @@ class Invocation(NamedTuple):
 
 def find_runtimes() -> list[str]:
     """One path for each file. Links stay as they are: one to a memfd leads to no path."""
-    unpacked = [folder for pattern in FOLDER_PATTERNS for folder in glob.glob(pattern)]
+    unpacked = [folder for pattern in FOLDER_PATTERNS for folder in root.matching("/", pattern[1:])]
     found: dict[tuple[int, int], str] = {}
     for folder in dict.fromkeys([*os.get_exec_path(), *FOLDERS, *unpacked]):
         for path in (os.path.join(folder, name) for name in NAMES):
-            if os.path.isfile(path):
+            if root.is_file(path):
                 with contextlib.suppress(OSError):
-                    status = os.stat(path)
+                    status = os.stat(root.reach(path))
                     found.setdefault((status.st_dev, status.st_ino), path)
     return list(found.values())
 

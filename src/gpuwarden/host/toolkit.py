@@ -6,6 +6,7 @@ import tomllib
 from typing import Any, NamedTuple
 
 from gpuwarden.host.files import open_regular
+from gpuwarden.host.root import is_file, reach
 
 CLI = "nvidia-container-cli"
 PROGRAMS = (
@@ -51,13 +52,16 @@ def find_toolkit() -> Toolkit:
     programs = [os.path.join(folder, name) for folder in folders for name in PROGRAMS]
     configs, cdi_folders, logs = config_paths(), list(CDI_FOLDERS), []
     for path in configs:
-        with contextlib.suppress(OSError, ValueError, RecursionError), open_regular(path) as file:
+        with (
+            contextlib.suppress(OSError, ValueError, RecursionError),
+            open_regular(reach(path)) as file,
+        ):
             config = tomllib.loads(file.read(CONFIG_LIMIT).decode("utf-8-sig"))
             programs += [p for table in PROGRAM_TABLES for p in _paths(config, table, "path")]
             logs += [p for table in _LOG_TABLES for p in _paths(config, table, "debug")]
             cdi_folders += _paths(config, "nvidia-container-runtime", "modes", "cdi", "spec-dirs")
-    present = [path for path in dict.fromkeys(programs) if os.path.isfile(path)]
-    present += [f"{path}.real" for path in present if os.path.isfile(f"{path}.real")]
+    present = [path for path in dict.fromkeys(programs) if is_file(path)]
+    present += [f"{path}.real" for path in present if is_file(f"{path}.real")]
     return Toolkit(present, configs, list(dict.fromkeys(cdi_folders)), logs)
 
 

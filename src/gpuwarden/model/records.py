@@ -41,6 +41,8 @@ ToolkitPart = Literal["program", "config", "cdi_spec", "hooks_d"]
 Layer = Literal["hooks", "driver", "device"]
 Unseen = Literal["before_watch", "not_recorded", "unknown_runtime"]
 
+EnforcementMode = Literal["off", "lsm", "fmod_ret", "kill"]
+
 CREATING_VERBS = ("create", "run", "restore", "configure")  # the last is nvidia-container-cli's
 LOADER_VARIABLES = ("LD_PRELOAD", "LD_AUDIT", "LD_LIBRARY_PATH", "GCONV_PATH")
 UNKNOWN_ERROR = -4095  # the result of a call that failed, where the source has no errno
@@ -48,6 +50,14 @@ UNKNOWN_ERROR = -4095  # the result of a call that failed, where the source has 
 
 class _Record(Struct, array_like=True, gc=False):
     pass
+
+
+class Verdict(Struct, frozen=True, forbid_unknown_fields=True, gc=False):
+    """What the kernel did about an operation. If it was `denied`, it did not happen."""
+
+    action: Literal["denied", "killed"] = "denied"
+    rule: str = ""
+    unreadable: bool = False  # the rule might have matched, and the call could not be read
 
 
 class SourceInfo(_Record, tag="source"):
@@ -69,6 +79,18 @@ class Attachment(_Record, tag="attachment"):
 
     layer: Literal["hooks", "driver", "xids", "uvm"]
     depth: str
+
+
+class Enforcing(_Record, tag="enforcing"):
+    """How rules are enforced from here on, as a probe has shown."""
+
+    mode: EnforcementMode
+
+
+class Killed(_Record, tag="killed"):
+    """gpuwarden killed this process, for the record that comes next."""
+
+    pid: int
 
 
 class ToolkitInfo(_Record, tag="toolkit"):
@@ -183,6 +205,7 @@ class HookExec(_Record, tag="hook_exec"):
     first: bool  # this exec made the process a hook
     script: bool  # `file` is the interpreter of `requested`
     stage: Stage | None  # None for the stages that run in the runtime's own namespaces
+    verdict: Verdict | None = None
 
 
 class HookMap(_Record, tag="hook_map"):
@@ -190,6 +213,7 @@ class HookMap(_Record, tag="hook_map"):
     pid: int
     hook_pid: int
     file: FileObject
+    verdict: Verdict | None = None
 
 
 class HookOpen(_Record, tag="hook_open"):
@@ -210,6 +234,7 @@ class HookChange(_Record, tag="hook_change"):
     requested: str | None = None
     source: FileObject | None = None  # of a rename or a link
     link: str | None = None  # the container's link that led out of it
+    verdict: Verdict | None = None
 
 
 class HookMount(_Record, tag="hook_mount"):
@@ -222,6 +247,7 @@ class HookMount(_Record, tag="hook_mount"):
     source: FileObject | None = None
     link: str | None = None
     host_namespace: bool = False
+    verdict: Verdict | None = None
 
 
 class HookSocket(_Record, tag="hook_socket"):
@@ -263,6 +289,7 @@ class DriverOpen(_Record, tag="driver_open"):
     pid: int | None
     device: str
     file: int | None = None
+    verdict: Verdict | None = None
 
 
 class DriverClose(_Record, tag="driver_close"):
@@ -297,6 +324,7 @@ class Ioctl(_Record, tag="ioctl"):
     kernel_copy: bool = False  # an input is the driver's own copy, not the caller's
     copies_differ: bool = False  # and the caller's memory had shown something else
     fold: tuple[int, int] | None = None  # the table and slot in which its repeats are counted
+    verdict: Verdict | None = None
 
 
 class Repeats(_Record, tag="repeats"):
@@ -454,6 +482,12 @@ class Clock(_Record, tag="clock"):
     time: Time
 
 
+class Recap(_Record, tag="recap"):
+    """The next `count` records preceded this capture. They set the scene, and are not reported."""
+
+    count: Count
+
+
 class End(_Record, tag="end"):
     """Closes a capture, so that one cut between two records is known to be cut."""
 
@@ -466,6 +500,8 @@ FaultRecord = Xid | UvmActivity | UvmFatalFault
 Record = (
     SourceInfo
     | Attachment
+    | Enforcing
+    | Killed
     | ToolkitInfo
     | DriverVersion
     | Gap
@@ -485,5 +521,6 @@ Record = (
     | DeviceRecord
     | Repeats
     | FaultRecord
+    | Recap
     | End
 )

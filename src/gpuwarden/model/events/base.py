@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from msgspec import Struct
 
 from gpuwarden.model.identity import Container, Gpu, Process
+from gpuwarden.model.records import Verdict
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
@@ -19,6 +20,7 @@ class Event(Struct, kw_only=True, tag_field="kind", forbid_unknown_fields=True, 
     container: Container | None = None
     gpu: Gpu | None = None
     count: int = 1
+    verdict: Verdict | None = None
 
     @property
     def kind(self) -> str:
