@@ -1,10 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
-// What all layers share: settings, per-task state, scope and the way out to Python.
+// What all layers share: settings, per-task state and scope.
 #pragma once
 #include "kernel.h"
 #include "records.h"
-
-#define RING_SIZE (16 << 20)
 
 const volatile struct settings settings SEC(".rodata.settings") = {};
 
@@ -18,8 +16,11 @@ struct mount_survey {
 struct scratch {
 	u64 given_address, argument_address, block_address, kernel_block;
 	u64 last_load_site, last_load_library, last_load_ns;
+	u64 identity; // what the process was last seen as: see `announced`
+	u64 fold_table, second_began;
+	u32 calls_this_second, calls_last_second;
 	struct mount_survey mounts_before;
-	bool ioctl_pending, change_pending;
+	bool ioctl_pending, change_pending, is_announced;
 	union {
 		struct text_record text;
 		struct ioctl_record ioctl;
@@ -53,14 +54,18 @@ TASK_STORAGE(lineages, struct lineage);
 TASK_STORAGE(scratches, struct scratch);
 TABLE(losses, ARRAY, LOSS_COUNT, u32, u64);
 TABLE(watched_cgroup, ARRAY, 1, u32, u64); // its id
-RING(records, RING_SIZE);
 
-INLINE void count_loss(u32 cause)
+INLINE void count_losses(u32 cause, u64 lost)
 {
 	u64 *count = bpf_map_lookup_elem(&losses, &cause);
 
 	if (count)
-		__sync_fetch_and_add(count, 1);
+		__sync_fetch_and_add(count, lost);
+}
+
+INLINE void count_loss(u32 cause)
+{
+	count_losses(cause, 1);
 }
 
 INLINE void *task_state(void *map, struct task_struct *task)
@@ -139,26 +144,13 @@ INLINE void fill_header(struct header *header, enum record_kind kind)
 	header->time_ns = bpf_ktime_get_boot_ns();
 	header->pid = settings.pid_namespace ? visible_pid(task) : bpf_get_current_pid_tgid() >> 32;
 	header->kind = kind;
+	header->lane = header->place = 0;
 }
 
 // The low bits keep apart two tasks that ask in the same nanosecond.
 INLINE u64 unique_number(void)
 {
 	return bpf_ktime_get_boot_ns() << 12 | (bpf_get_current_pid_tgid() & 0xfff);
-}
-
-// Python polls on a timer, so a wake-up is spent only on a filling ring and on records that
-// send it to look at something short-lived.
-enum urgency { UNHURRIED, URGENT };
-
-INLINE bool submit(void *record, u64 size, enum urgency urgency)
-{
-	bool wake = urgency == URGENT || bpf_ringbuf_query(&records, BPF_RB_AVAIL_DATA) > RING_SIZE / 16;
-
-	if (!bpf_ringbuf_output(&records, record, size, wake ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP))
-		return true;
-	count_loss(LOSS_RING_FULL);
-	return false;
 }
 
 INLINE struct file *file_of_descriptor(struct task_struct *task, u32 descriptor)

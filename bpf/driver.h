@@ -1,12 +1,24 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // The driver layer: copies the payload of each ioctl on an NVIDIA device, at entry and at exit.
 #pragma once
+#include "folds.h"
 #include "nodes.h"
 
+#define ESCAPE_ALLOC_MEMORY 0x27
+#define ESCAPE_ALLOC_OBJECT 0x28
+#define ESCAPE_FREE 0x29
 #define ESCAPE_CONTROL 0x2a
 #define ESCAPE_ALLOC 0x2b
+#define ESCAPE_DUP_OBJECT 0x34
+#define ESCAPE_SHARE 0x35
+#define ESCAPE_HEAP 0x4a
 #define ESCAPE_REGISTER_FD 0xc9
 #define ESCAPE_XFER 0xd3
+#define ESCAPE_EXPORT_TO_DMABUF 0xd9
+#define UVM_INITIALIZE 0x30000001
+#define CONTROL_FIRMWARE_ADMIN 0xc000
+#define CONTROL_SET_SHARE_POLICY 0xd04
+#define CONTROL_SHARE_OBJECT 0xd06
 #define CONTROL_EXPORT_OBJECT 0x3d05
 #define CONTROL_IMPORT_OBJECT 0x3d06
 #define CONTROL_EXPORT_OBJECTS 0x3d0b
@@ -16,6 +28,8 @@
 // Sizes that a call does not state, from the ABI table in use.
 TABLE(class_sizes, HASH, 1024, u32, u32);
 TABLE(uvm_sizes, HASH, 256, u32, u32);
+// From a call_space and a number to the topic of a call that no flood may hide.
+TABLE(notable_calls, HASH, 2 * TOPIC_COUNT, u64, u32);
 
 struct xfer {
 	u32 escape, size;
@@ -36,6 +50,11 @@ INLINE u32 listed_size(void *table, u32 key)
 	u32 *size = bpf_map_lookup_elem(table, &key);
 
 	return size ? *size : 0;
+}
+
+INLINE bool is_escape(const struct ioctl_record *record)
+{
+	return record->node.node == NODE_CONTROL || record->node.node == NODE_GPU;
 }
 
 // Copies user memory into the record, and sets `flag` if all of it could be read.
@@ -93,12 +112,11 @@ GLOBAL int capture_input(struct scratch *scratch)
 		return 0;
 
 	struct ioctl_record *record = &scratch->ioctl;
-	bool is_escape = record->node.node == NODE_CONTROL || record->node.node == NODE_GPU;
 
 	scratch->argument_address = scratch->given_address;
 	record->block_length = 0;
 	record->flags = 0;
-	if (is_escape) {
+	if (is_escape(record)) {
 		locate_escape(scratch);
 	} else {
 		record->number = record->request;
@@ -109,7 +127,7 @@ GLOBAL int capture_input(struct scratch *scratch)
 	if (record->size > ARGUMENT_LIMIT) { // the status is among its last fields
 		record->block_length = ARGUMENT_END;
 		scratch->block_address = scratch->argument_address + record->size - ARGUMENT_END;
-	} else if (is_escape && record->flags & IOCTL_ARGUMENT_BEFORE) {
+	} else if (is_escape(record) && record->flags & IOCTL_ARGUMENT_BEFORE) {
 		locate_block(scratch);
 	}
 	copy_payload(record, record->argument_length, scratch->block_address, record->block_length,
@@ -117,7 +135,47 @@ GLOBAL int capture_input(struct scratch *scratch)
 	return 0;
 }
 
+INLINE u32 listed_topic(u64 space, u32 number)
+{
+	u32 *topic = bpf_map_lookup_elem(&notable_calls, &(u64){ space << 32 | number });
+
+	return topic ? *topic : RECORD_IOCTL;
+}
+
+GLOBAL int topic_of_call(struct ioctl_record *record)
+{
+	if (!record)
+		return RECORD_IOCTL;
+
+	const struct envelope *envelope = (void *)record->data;
+	u32 number = record->number;
+
+	if (record->flags & IOCTL_COPIES_DIFFER)
+		return TOPIC_FORGED;
+	if (!is_escape(record))
+		return listed_topic(SPACE_UVM, number);
+	if (number == ESCAPE_ALLOC || number == ESCAPE_ALLOC_MEMORY || number == ESCAPE_ALLOC_OBJECT)
+		return listed_topic(SPACE_CLASS, envelope->class);
+	if (number != ESCAPE_CONTROL)
+		return listed_topic(SPACE_ESCAPE, number);
+
+	u32 topic = listed_topic(SPACE_CONTROL, envelope->control);
+	bool is_for_admins = (envelope->control & CONTROL_FIRMWARE_ADMIN) == CONTROL_FIRMWARE_ADMIN;
+
+	return topic == RECORD_IOCTL && is_for_admins ? TOPIC_FIRMWARE_ADMIN : topic;
+}
+
+INLINE void describe_call(struct scratch *scratch, struct driver_node node, struct file *file, u32 request)
+{
+	fill_header(&scratch->ioctl.header, RECORD_IOCTL);
+	scratch->ioctl.node = node;
+	scratch->ioctl.file = number_of_file(file);
+	scratch->ioctl.request = request;
+	capture_input(scratch);
+}
+
 // While attach depths change, a call comes here twice. The second replaces the first.
+// Every call is captured, whatever its container's budget.
 INLINE void ioctl_entered(struct task_struct *task, struct file *file, u32 request, u64 argument)
 {
 	struct driver_node node;
@@ -125,18 +183,19 @@ INLINE void ioctl_entered(struct task_struct *task, struct file *file, u32 reque
 	if (!identify_node(file, &node))
 		return;
 
-	struct scratch *scratch = begin_record(task);
+	struct scratch *scratch = create_task_state(&scratches, task);
 
 	if (!scratch)
 		return;
-	fill_header(&scratch->ioctl.header, RECORD_IOCTL);
-	scratch->ioctl.node = node;
-	scratch->ioctl.file = number_of_file(file);
-	scratch->ioctl.request = request;
 	scratch->kernel_block = 0;
 	scratch->given_address = argument;
 	scratch->ioctl_pending = true;
-	capture_input(scratch);
+	scratch->is_announced = is_announced(scratch);
+	if (!scratch->is_announced) { // whether that is worth it may depend on the call
+		describe_call(scratch, node, file, request);
+		scratch->is_announced = announce_process(scratch, topic_of_call(&scratch->ioctl));
+	}
+	describe_call(scratch, node, file, request);
 }
 
 INLINE struct scratch *call_in_progress(void)
@@ -233,7 +292,7 @@ INLINE int descriptor_offset(const struct ioctl_record *record)
 {
 	u32 control = ((const struct envelope *)record->data)->control;
 
-	if (record->node.node != NODE_CONTROL && record->node.node != NODE_GPU)
+	if (!is_escape(record))
 		return -1;
 	if (record->number == ESCAPE_REGISTER_FD)
 		return 0;
@@ -270,6 +329,78 @@ GLOBAL int number_named_file(struct scratch *scratch)
 	return 0;
 }
 
+// Such a call changes what Python knows, so it is never folded.
+INLINE bool may_change_objects(const struct ioctl_record *record)
+{
+	u32 number = record->number, control = ((const struct envelope *)record->data)->control;
+
+	if (record->result < 0)
+		return false;
+	if (!is_escape(record))
+		return number == UVM_INITIALIZE;
+	if (number == ESCAPE_CONTROL)
+		return record->named_file || control == CONTROL_SET_SHARE_POLICY || control == CONTROL_SHARE_OBJECT;
+	return (number >= ESCAPE_ALLOC_MEMORY && number <= ESCAPE_ALLOC) || number == ESCAPE_DUP_OBJECT ||
+	       number == ESCAPE_SHARE || number == ESCAPE_HEAP || number == ESCAPE_EXPORT_TO_DMABUF;
+}
+
+// Folds the finished call, sends it, or counts it as left out.
+GLOBAL int report_call(struct scratch *scratch)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct lineage *lineage = task_state(&lineages, task);
+	u64 owner = account_number(lineage), now = bpf_ktime_get_boot_ns();
+	struct account *account = account_of(owner);
+
+	if (!scratch || !account) {
+		count_loss(LOSS_NO_MEMORY);
+		return 0;
+	}
+
+	struct ioctl_record *record = &scratch->ioctl;
+	bool may_fold = is_busy(scratch, account, now) && scratch->is_announced;
+
+	record->fold = 0;
+	if (may_change_objects(record)) {
+		__sync_fetch_and_add(&account->changes, 1);
+		close_fold_table(scratch);
+	} else if (may_fold && fold_call(scratch, account, owner, now)) {
+		return 0;
+	}
+
+	u32 lane = usual_lane(account, now, is_of_runtime(lineage));
+
+	if (!has_lane(lane) && scratch->is_announced) {
+		u32 topic = topic_of_call(record);
+
+		if (!is_routine(topic) && may_overflow(account, now, topic))
+			lane = LANE_OVERFLOW;
+	} else if (!scratch->is_announced && has_lane(lane)) { // there was no room as the call began
+		lane = debt(account->records_paid_at, now) > (s64)BUSY_ACCOUNT ? LANE_OVER_BUDGET : LANE_FULL;
+	}
+
+	u64 size = offsetof(struct ioctl_record, data) + 2 * ((u64)record->argument_length + record->block_length);
+
+	charge(account, now, lane, size);
+	record->header.lane = lane;
+	OPAQUE(size);
+	if (size <= sizeof(*record) && send(record, size, UNHURRIED)) {
+		if (record->fold)
+			note_fold_sent(scratch);
+	} else if (lane == LANE_OVER_BUDGET) {
+		count_loss(LOSS_OVER_BUDGET_CALLS);
+		notice_flood(task, account, now);
+	} else {
+		count_loss(LOSS_RING_FULL_CALLS);
+	}
+	return 0;
+}
+
+INLINE void thread_program_ended(struct task_struct *task)
+{
+	close_fold_table(task_state(&scratches, task));
+}
+
 // Also called for a task that dies inside the call, with `returned` false.
 INLINE void ioctl_ended(struct task_struct *task, bool returned, long result)
 {
@@ -302,7 +433,5 @@ INLINE void ioctl_ended(struct task_struct *task, bool returned, long result)
 			     record->block_length, IOCTL_BLOCK_AFTER);
 		number_named_file(scratch);
 	}
-	OPAQUE(half);
-	if (half <= ARGUMENT_LIMIT + BLOCK_LIMIT)
-		submit(record, offsetof(struct ioctl_record, data) + 2 * half, UNHURRIED);
+	report_call(scratch);
 }

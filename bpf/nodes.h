@@ -68,10 +68,14 @@ INLINE void driver_opened(struct task_struct *task, struct file *file)
 	if (!identify_node(file, &record.node) || READ(file, f_flags) & O_PATH)
 		return;
 	record.file = renumber_file(file);
-	if (!begin_record(task))
-		return;
+
+	bool may_send = begin_record_on(task, RECORD_DRIVER_OPEN);
+
 	fill_header(&record.header, RECORD_DRIVER_OPEN);
-	submit(&record, sizeof(record), UNHURRIED);
+	if (may_send && submit(&record, sizeof(record), UNHURRIED))
+		return;
+	if (choose_lane(RECORD_DRIVER_OPEN) == LANE_OVER_BUDGET)
+		notice_flood(task, account_of(account_number(task_state(&lineages, task))), record.header.time_ns);
 }
 
 // The last reference can go in any task, so scope is that of the file.

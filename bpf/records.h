@@ -22,11 +22,32 @@ enum record_kind {
 	RECORD_HOOK_SOCKET,
 	RECORD_HOOK_PTRACE,
 	RECORD_DRIVER_CLOSE,
+	RECORD_REPEATS,
+	RECORD_FLOOD,
 };
 
 enum scope { SCOPE_TREE, SCOPE_CGROUP, SCOPE_NODE };
 
-enum loss { LOSS_RING_FULL, LOSS_NO_MEMORY, LOSS_UNRESOLVED, LOSS_COUNT };
+enum loss {
+	LOSS_RING_FULL,
+	LOSS_RING_FULL_CALLS,
+	LOSS_OVER_BUDGET,
+	LOSS_OVER_BUDGET_CALLS,
+	LOSS_NO_MEMORY,
+	LOSS_UNRESOLVED,
+	LOSS_COUNT,
+};
+
+// What a record is about, as far as budgets care. Below FIRST_LISTED, it is a record_kind.
+enum topic {
+	TOPIC_FIRMWARE_ADMIN = 60,
+	TOPIC_FORGED,
+	TOPIC_FIRST_LISTED = 64,
+	TOPIC_COUNT = 1024,
+};
+
+// The upper half of a key in `notable_calls`.
+enum call_space { SPACE_ESCAPE, SPACE_UVM, SPACE_CLASS, SPACE_CONTROL };
 
 enum role {
 	ROLE_NONE,
@@ -152,6 +173,8 @@ struct header {
 	u64 time_ns;
 	u32 pid;
 	u32 kind;
+	u32 lane; // the ring that it takes
+	u32 place; // in the rare ring: how far the main ring had been written
 };
 
 struct short_name {
@@ -209,7 +232,17 @@ struct ioctl_record {
 	u16 argument_length;
 	u16 block_length;
 	u32 flags;
-	u8 data[2 * (ARGUMENT_LIMIT + BLOCK_LIMIT)];
+	u64 fold; // a table's number plus a slot, where repeats of this call will be counted; or 0
+	u8 data[2 * (ARGUMENT_LIMIT + BLOCK_LIMIT) + 8];
+};
+
+#define FOLD_SLOTS 64
+
+// The start of a table of folded calls. It is sent when the table is closed.
+struct repeats_record {
+	struct header header; // with the time of the latest
+	u64 table;
+	u32 counts[FOLD_SLOTS];
 };
 
 struct load_record {

@@ -75,6 +75,7 @@ int on_exec(u64 *context)
 
 	if (!lineage && settings.scope == SCOPE_TREE)
 		return 0;
+	thread_program_ended(task);
 	libcuda_unmapped(task);
 	process_replaced(task);
 	lineage = follow_exec(task, lineage, (void *)context[2]);
@@ -89,6 +90,7 @@ int on_exit(u64 *context)
 	struct task_struct *task = bpf_get_current_task_btf();
 
 	ioctl_ended(task, false, 0);
+	thread_program_ended(task);
 	if (task->signal->live.counter)
 		return 0;
 	libcuda_unmapped(task);
@@ -112,39 +114,70 @@ int on_syscall_entry(u64 *context)
 	return 0;
 }
 
-// The calls in `signatures`.
-GLOBAL int listed_call_ended(u32 number, u32 succeeded)
+// The calls in `signatures` end in functions of their own, since each stack counts towards one limit.
+GLOBAL int read_details(u32 number, struct call_details *call)
+{
+	u64 arguments[8] = {};
+
+	read_arguments(bpf_task_pt_regs(bpf_get_current_task_btf()), false, arguments);
+	if (call)
+		*call = details_of(number, arguments);
+	return arguments[3]; // a mount's flags
+}
+
+GLOBAL int changing_call_ended(u32 number, u32 succeeded)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct lineage *lineage = task_state(&lineages, task);
+	struct call_details call = {};
+
+	if (!in_scope(lineage))
+		return 0;
+	read_details(number, &call);
+	change_ended(task, lineage, &call, succeeded);
+	return 0;
+}
+
+GLOBAL int mounting_call_ended(u32 number)
+{
+	struct call_details call = {};
+	u32 flags = read_details(number, &call);
+
+	return mount_ended(&call, flags);
+}
+
+GLOBAL int other_call_ended(u32 operation)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct lineage *lineage = task_state(&lineages, task);
 	u64 arguments[8] = {};
 
-	if (!lineage && !in_scope(NULL))
+	if (!lineage)
 		return 0;
 	read_arguments(bpf_task_pt_regs(task), false, arguments);
-
-	struct call_details call = details_of(number, arguments);
-
-	if (call.operation <= OP_LAST_CHANGE) {
-		if (in_scope(lineage))
-			change_ended(task, lineage, &call, succeeded);
-		return 0;
-	}
-	if (!lineage || !succeeded)
-		return 0;
-	if (call.operation <= OP_UNMOUNT)
-		mount_ended(&call, arguments[3]);
-	else if (call.operation <= OP_CHROOT)
-		root_switched(lineage, call.operation == OP_PIVOT_ROOT);
+	if (operation <= OP_CHROOT)
+		root_switched(lineage, operation == OP_PIVOT_ROOT);
 	else if (!is_hook(lineage) || !in_scope(lineage))
 		return 0;
-	else if (call.operation == OP_SOCKET)
+	else if (operation == OP_SOCKET)
 		hook_acted(task, lineage, RECORD_HOOK_SOCKET, arguments[1] << 32 | (u32)arguments[0], 0);
-	else if (call.operation == OP_PTRACE)
+	else if (operation == OP_PTRACE)
 		hook_acted(task, lineage, RECORD_HOOK_PTRACE, (u64)OP_PTRACE << 32 | (u32)arguments[0], arguments[1]);
 	else
-		hook_acted(task, lineage, RECORD_HOOK_PTRACE, (u64)call.operation << 32, arguments[0]);
+		hook_acted(task, lineage, RECORD_HOOK_PTRACE, (u64)operation << 32, arguments[0]);
 	return 0;
+}
+
+INLINE void listed_call_ended(u32 number, u32 operation, bool succeeded)
+{
+	if (operation == OP_NONE)
+		return;
+	if (operation <= OP_LAST_CHANGE)
+		changing_call_ended(number, succeeded);
+	else if (succeeded && operation <= OP_UNMOUNT)
+		mounting_call_ended(number);
+	else if (succeeded)
+		other_call_ended(operation);
 }
 
 GLOBAL int open_ended(u32 descriptor, u64 name, int directory)
@@ -198,8 +231,7 @@ int on_syscall_exit(u64 *context)
 	enum call call = identify_call(number, compat);
 
 	if (call == CALL_OTHER) {
-		if (operation_of(number, compat) != OP_NONE)
-			listed_call_ended(number, succeeded);
+		listed_call_ended(number, operation_of(number, compat), succeeded);
 		return 0;
 	}
 	if (call == CALL_IOCTL) {
@@ -272,6 +304,8 @@ const struct {
 	enum record_kind kind;
 	enum scope scope;
 	enum loss loss;
+	enum topic topic;
+	enum call_space call_space;
 	enum role role;
 	enum stage stage;
 	enum launcher launcher;

@@ -1,20 +1,31 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // Builds the strings of a text_record: cgroups, arguments and loader variables.
 #pragma once
-#include "core.h"
+#include "rings.h"
 
 #define STEPS 64 // loops run STEPS x STEPS times at most
 
-INLINE struct text_record *start_text(struct scratch *scratch, enum record_kind kind,
-				      const struct lineage *lineage)
+GLOBAL int clear_text(struct scratch *scratch, u32 kind, const struct lineage *lineage, u32 lane)
 {
+	if (!scratch)
+		return 0;
+
 	struct text_record *record = &scratch->text;
 
 	__builtin_memset(record, 0, offsetof(struct text_record, text));
 	fill_header(&record->header, kind);
+	record->header.lane = lane;
 	if (lineage)
 		record->lineage = *lineage;
-	return record;
+	return 0;
+}
+
+// The lane is chosen first, as all parts of a record must take the same.
+INLINE struct text_record *start_text(struct scratch *scratch, enum record_kind kind,
+				      const struct lineage *lineage)
+{
+	clear_text(scratch, kind, lineage, choose_lane(kind));
+	return &scratch->text;
 }
 
 INLINE u64 text_size(struct text_record *record)
@@ -28,14 +39,11 @@ INLINE u64 text_size(struct text_record *record)
 // Apart from the rest, so that Python reads a bundle before a brief container's is removed.
 RING(runtime_records, 1 << 20);
 
-INLINE bool submit_text(struct text_record *record, enum urgency urgency)
+INLINE bool send_text(struct text_record *record, enum urgency urgency)
 {
-	if (record->header.kind != RECORD_RUNTIME)
-		return submit(record, text_size(record), urgency);
-	if (!bpf_ringbuf_output(&runtime_records, record, text_size(record), BPF_RB_FORCE_WAKEUP))
-		return true;
-	count_loss(LOSS_RING_FULL);
-	return false;
+	if (record->header.kind == RECORD_RUNTIME)
+		return !bpf_ringbuf_output(&runtime_records, record, text_size(record), BPF_RB_FORCE_WAKEUP);
+	return send(record, text_size(record), urgency);
 }
 
 INLINE u64 whole_length(struct text_record *record)
@@ -43,12 +51,23 @@ INLINE u64 whole_length(struct text_record *record)
 	return record->sent_ahead + record->length;
 }
 
+GLOBAL int submit_text(struct text_record *record, u32 urgency)
+{
+	if (!record)
+		return false;
+	charge_current(record->header.lane, offsetof(struct text_record, text) + whole_length(record));
+	if (send_text(record, urgency))
+		return true;
+	count_refusal(record->header.lane);
+	return false;
+}
+
 INLINE void make_room(struct text_record *record)
 {
 	if (record->length < TEXT_CAPACITY || whole_length(record) >= TEXT_LIMIT)
 		return;
 	record->flags |= FLAG_PART;
-	submit_text(record, UNHURRIED);
+	send_text(record, UNHURRIED); // Python counts a record that has lost a part
 	record->flags &= ~FLAG_PART;
 	record->sent_ahead += record->length;
 	record->length = 0;

@@ -26,13 +26,13 @@ def test_both_architectures_agree_with_python(architecture):
 @pytest.mark.parametrize(
     ("fields", "blamed"),
     [
-        ({"time_ns": "Q", "kind": "I", "pid": "I"}, ["header.kind", "header.pid"]),
-        ({"time_ns": "Q", "pid": "I", "kind": "H"}, ["header.kind"]),
-        ({"time_ns": "Q", "pid": "I"}, ["header.kind"]),
+        ({"device": "Q", "inode": "Q"}, ["file_id.device", "file_id.inode"]),
+        ({"inode": "Q", "device": "I"}, ["file_id.device"]),
+        ({"inode": "Q"}, ["file_id.device"]),
     ],
 )
 def test_a_moved_resized_or_missing_field_is_caught(fields, blamed):
-    assert mismatches([layouts.Layout("header", fields)]) == blamed
+    assert mismatches([layouts.Layout("file_id", fields)]) == blamed
 
 
 def test_a_renumbered_enum_is_caught():

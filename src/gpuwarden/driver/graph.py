@@ -115,6 +115,11 @@ class ObjectGraph:
     def doubt(self, client: Client) -> None:
         client.confirmed_in = self.epoch - 1
 
+    def doubt_tenant(self, tenant: Tenant) -> None:
+        for client in self._clients.values():
+            if client.tenant == tenant:
+                self.doubt(client)
+
     def add_client(
         self, handle: int, owner: Actor | None, holder: Actor, file: int | None
     ) -> Client | None:

@@ -12,18 +12,33 @@ from gpuwarden.driver.gpus import NAMING_CONTROLS, GpuNames
 from gpuwarden.driver.graph import ObjectGraph
 from gpuwarden.driver.lifecycle import Lifecycle
 from gpuwarden.driver.numbers import Uvm
+from gpuwarden.driver.parties import Tenant, tenant_of
 from gpuwarden.driver.references import EXPORTS, IMPORTS
+from gpuwarden.driver.repeats import RepeatedCalls
 from gpuwarden.driver.sharing import Sharing
+from gpuwarden.model.bounded import BoundedCache
 from gpuwarden.model.events import Event, moment
 from gpuwarden.model.events.driver import Cause, ContextCreated, ContextDestroyed, DriverOpened
+from gpuwarden.model.events.sensor import Flooded
 from gpuwarden.model.identity import Actor, Gpu
-from gpuwarden.model.records import DriverClose, DriverOpen, Ioctl, Payloads, ProcessExit
+from gpuwarden.model.records import (
+    DriverClose,
+    DriverOpen,
+    Flood,
+    Ioctl,
+    Layer,
+    Payloads,
+    ProcessExit,
+    Repeats,
+)
 from gpuwarden.model.text import counted
 
 # Most calls are controls, and only these change what is known.
 TRACKED = frozenset((*NAMING_CONTROLS, *EXPORTS, *IMPORTS))
-# These losses cannot have hidden a call or an exit.
-HOOK_LOSSES = ("unresolved", "incomplete")
+# Captures from before a loss said its layer have only these names to go by.
+HOOK_LOSSES = ("unresolved", "incomplete", "hook_children_untracked")
+FLOOD_PAUSE = 60 * 10**9
+FLOODER_LIMIT = 8192
 
 
 class DriverLayer:
@@ -43,6 +58,8 @@ class DriverLayer:
         self._lifecycle = Lifecycle(self._graph, self._gpus)
         self._sharing = Sharing(self._graph, self._files)
         self._bursts = Bursts()
+        self._repeated = RepeatedCalls()
+        self._last_floods: BoundedCache[Tenant, int] = BoundedCache(FLOODER_LIMIT)
 
     @property
     def table_name(self) -> str | None:
@@ -75,6 +92,8 @@ class DriverLayer:
         call = Call(record, actor, event)
         if event.params is not None:
             self._attribution.annotate(call, decoder)
+        if record.fold:
+            self._repeated.remember(*record.fold, event, actor)
         if not call.succeeded:
             return (event, *self._take_ended(record.time), *self._bursts.observe(call))
         party = event.target or event.owner
@@ -97,8 +116,22 @@ class DriverLayer:
         self._graph.process_exited(record.pid)
         return self._take_ended(record.time)
 
-    def records_lost(self, cause: str) -> None:
-        if cause not in HOOK_LOSSES:
+    def repeated(self, record: Repeats, actor: Actor) -> Iterable[Event]:
+        return self._repeated.events_of(record, actor)
+
+    def flooded(self, record: Flood, actor: Actor) -> Iterable[Event]:
+        """Only the flooder's own clients come into doubt, or a flood would excuse a crossing."""
+        tenant = tenant_of(actor)
+        self._graph.doubt_tenant(tenant)
+        last, self._last_floods[tenant] = self._last_floods.get(tenant), record.time
+        if last is not None and record.time - last < FLOOD_PAUSE:
+            return ()
+        return (
+            Flooded(time=moment(record.time), process=actor.process, container=actor.container),
+        )
+
+    def records_lost(self, cause: str, layer: Layer | None = None) -> None:
+        if layer in (None, "driver") and cause not in (*HOOK_LOSSES, "over_budget"):
             self._graph.epoch += 1
 
     def losses(self) -> dict[str, int]:

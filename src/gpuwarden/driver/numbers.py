@@ -47,6 +47,7 @@ class Uvm:
 
 class Class:
     SYSTEM_MEMORY: Final = 0x3E
+    REGISTER_MEMORY: Final = 0x3F
     VIDEO_MEMORY: Final = 0x40
     CLIENT: Final = 0x41
     EXTENDED_MEMORY: Final = 0x42
@@ -87,6 +88,7 @@ class Control:
     IMPORT_OBJECTS: Final = 0x3D0C
     EXEC_REG_OPS: Final = 0x20800122
     GET_GID_INFO: Final = 0x2080014A
+    SET_PARTITIONS: Final = 0x20800174
     EXEC_REG_OPS_VGPU: Final = 0x20800178
     EXEC_REG_OPS_NOPTRS: Final = 0x2080019D
     MIGRATABLE_OPS: Final = 0x208001A6
@@ -99,6 +101,8 @@ class Control:
     SETUP_BIND: Final = 0x2080123A
     DEBUG_READ_MEMORY: Final = 0x83DE0315
     DEBUG_WRITE_MEMORY: Final = 0x83DE0316
+    CREATE_EXEC_PARTITIONS: Final = 0xC6370101
+    DELETE_EXEC_PARTITIONS: Final = 0xC6370102
 
 
 class Status:

@@ -42,6 +42,7 @@ _IN_CONTROLS: dict[int | None, _Naming] = {
     Control.PM_BIND: ("channels", "hClient", "hChannel"),
     Control.PREEMPTION_BIND: ("channels", "hClient", "hChannel"),
 }
+NAMING = (_IN_ESCAPES, _IN_UVM, _IN_CLASSES, _IN_CONTROLS)
 
 _AUDIENCES: dict[int, Audience] = {
     1: "everyone",

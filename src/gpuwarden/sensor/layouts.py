@@ -27,7 +27,7 @@ def _nested(prefix: str, fields: dict[str, str]) -> dict[str, str]:
     return {f"{prefix}.{name}": code for name, code in fields.items()}
 
 
-_HEADER = {"time_ns": "Q", "pid": "I", "kind": "I"}
+_HEADER = {"time_ns": "Q", "pid": "I", "kind": "I", "lane": "4x", "place": "4x"}
 _NODE = {"node": "I", "minor": "I"}
 _LINEAGE = {
     "start_id": "Q",
@@ -65,8 +65,12 @@ IOCTL = Layout(
     | _nested("node", _NODE)
     | {"file": "Q", "named_file": "Q"}
     | {"request": "I", "number": "I", "size": "I", "result": "i"}
-    | {"argument_length": "H", "block_length": "H", "flags": "I"},
+    | {"argument_length": "H", "block_length": "H", "flags": "I", "fold": "Q"},
     tail="data",
+)
+FOLD_SLOTS = 64
+REPEATS = Layout(
+    "repeats_record", _nested("header", _HEADER) | {"table": "Q", "counts": f"{FOLD_SLOTS}I"}
 )
 LOAD = Layout(
     "load_record", _nested("header", _HEADER) | {"address": "Q", "probe": "I", "thread": "I"}
@@ -75,7 +79,7 @@ CHUNK = Layout("image_chunk", {"time_ns": "Q", "thread": "I", "offset": "I"}, ta
 
 LAYOUTS = (
     *(SETTINGS, LINEAGE, FILE_ID, DRIVER_NODE, HEADER, SHORT_NAME, OBJECT),
-    *(TEXT, OPEN, IOCTL, LOAD, CHUNK),
+    *(TEXT, OPEN, IOCTL, REPEATS, LOAD, CHUNK),
 )
 
 
@@ -97,6 +101,8 @@ class Kind(IntEnum):
     HOOK_SOCKET = 15
     HOOK_PTRACE = 16
     DRIVER_CLOSE = 17
+    REPEATS = 18
+    FLOOD = 19
 
 
 class Scope(IntEnum):
@@ -107,9 +113,26 @@ class Scope(IntEnum):
 
 class LossCause(IntEnum):
     RING_FULL = 0
-    NO_MEMORY = 1
-    UNRESOLVED = 2
-    COUNT = 3
+    RING_FULL_CALLS = 1
+    OVER_BUDGET = 2
+    OVER_BUDGET_CALLS = 3
+    NO_MEMORY = 4
+    UNRESOLVED = 5
+    COUNT = 6
+
+
+class Topic(IntEnum):
+    FIRMWARE_ADMIN = 60
+    FORGED = 61
+    FIRST_LISTED = 64
+    COUNT = 1024
+
+
+class CallSpace(IntEnum):
+    ESCAPE = 0
+    UVM = 1
+    CLASS = 2
+    CONTROL = 3
 
 
 class Role(IntEnum):
@@ -232,6 +255,8 @@ ENUMS: dict[str, tuple[str, type[IntEnum]]] = {
     "record_kind": ("RECORD_", Kind),
     "scope": ("SCOPE_", Scope),
     "loss": ("LOSS_", LossCause),
+    "topic": ("TOPIC_", Topic),
+    "call_space": ("SPACE_", CallSpace),
     "role": ("ROLE_", Role),
     "launcher": ("LAUNCHER_", Launcher),
     "operation": ("OP_", Operation),

@@ -1,11 +1,11 @@
 """The live source of records: the kernel's samples, and what must be looked up beside them."""
 
+import itertools
 import os
 import select
 import subprocess
 import time
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Self
 
 from gpuwarden.host import cgroups, procfs
@@ -15,10 +15,12 @@ from gpuwarden.model.records import Record
 from gpuwarden.model.text import as_text
 from gpuwarden.sensor import driver_samples, layouts, loader
 from gpuwarden.sensor.attach import Attachments
+from gpuwarden.sensor.folds import Folds
 from gpuwarden.sensor.hook_records import HookRecords
-from gpuwarden.sensor.layouts import U32, U64, Kind, LossCause, Scope
+from gpuwarden.sensor.layouts import U32, U64, Kind, Scope, Topic
+from gpuwarden.sensor.losses import Losses
 from gpuwarden.sensor.modules import ModuleImages
-from gpuwarden.sensor.objects import Ring
+from gpuwarden.sensor.rings import Merge, Ring
 from gpuwarden.sensor.starts import Starts
 from gpuwarden.sensor.survivors import Survivors
 from gpuwarden.sensor.tables import KernelTables, SizesFor, Watch
@@ -28,21 +30,33 @@ from gpuwarden.sensor.uprobes import Uprobes
 POLL_SECONDS = 0.05
 TICK_SECONDS = 1.0
 BATCH_BYTES = 1 << 18
-SIDE_RING_BYTES = 8 << 20
+HELD_BYTES = 1 << 21
+KIND_AT = layouts.HEADER.spans["kind"][0]
+
+# From a driver version to the numbers of the calls that no flood may hide, by call_space.
+NotableFor = Callable[[str | None], Iterable[set[int]]]
 
 
 class LiveSensor:
-    def __init__(self, watch: Watch, sizes_for: SizesFor) -> None:
+    def __init__(
+        self, watch: Watch, sizes_for: SizesFor, notable_for: NotableFor = lambda _: ()
+    ) -> None:
         self._watch = watch
+        self._sizes_for, self._notable_for = sizes_for, notable_for
         loaded = loader.load_sensor(watch.scope, watch.may_go_deep)
         self._sensor = loaded.object
-        self._records = Ring(self._sensor.map("records"))
-        self._chunks = Ring(self._sensor.map("images"))
-        self._runtime_records = Ring(self._sensor.map("runtime_records"))
+        self._rings = [
+            Ring(self._sensor.map(name).descriptor)
+            for name in ("records", "rare_records", "runtime_records", "images")
+        ]
+        self._records, self._rare, self._runtime_records, self._chunks = self._rings
+        self._merge = Merge[Iterable[Record]](self._records)
         self._waiter = select.epoll()
-        self._waiter.register(self._runtime_records.descriptor, select.EPOLLIN)
-        self._waiter.register(self._records.descriptor, select.EPOLLIN)
-        self._tables = KernelTables(self._sensor, watch, sizes_for)
+        for ring in (self._records, self._rare, self._runtime_records):
+            self._waiter.register(ring.descriptor, select.EPOLLIN)
+        self._notable = self._sensor.map("notable_calls")
+        self._tables = KernelTables(self._sensor, watch, self._follow_version)
+        self._folds = Folds(self._sensor.map("fold_tables"))
         self._uprobes = Uprobes(loaded)
         self._images = ModuleImages()
         # Stand-in devices have no driver to probe.
@@ -51,7 +65,7 @@ class LiveSensor:
         self._starts = Starts()
         self._survivors = Survivors()
         self._hook_records = HookRecords(self._starts, self._tables.guarded, self._survivors)
-        self._losses_reported = Counter[str]()
+        self._losses = Losses(self._sensor)
         self._has_backlog = False
         self._next_tick = 0.0
         self._boot_time = 0
@@ -61,9 +75,8 @@ class LiveSensor:
 
     def __exit__(self, *_: object) -> None:
         self._waiter.close()
-        self._records.close()
-        self._runtime_records.close()
-        self._chunks.close()
+        for ring in self._rings:
+            ring.close()
         self._sensor.close()
 
     def start(self) -> list[Record]:
@@ -102,16 +115,17 @@ class LiveSensor:
 
     def poll(self) -> Iterator[Record]:
         """One batch, after a short wait if there is nothing to read."""
-        if not self._has_backlog:
+        if not self._has_backlog and self._records.end() - self._records.position < BATCH_BYTES:
             self._waiter.poll(POLL_SECONDS)
         yield from self._batch()
         yield from self._attachments.follow_driver()
-        yield from self._survivors.due()
+        yield from self._after_backlog(self._survivors.due())
         # Behind a backlog, a dead process's last records may still be waiting.
         if time.monotonic() >= self._next_tick:
             yield from self._tick()
             if not self._has_backlog:
                 self._uprobes.forget_dead_processes()
+                yield from self._folds.so_far(self._boot_time)
 
     def finish(self) -> Iterator[Record]:
         """Stops the programs, and yields all that they left."""
@@ -120,22 +134,68 @@ class LiveSensor:
         yield from self._batch()
         while self._has_backlog:
             yield from self._batch()
+        yield from self._folds.so_far(self._boot_time)
         yield from self._survivors.due(is_last_call=True)
-        yield from self._new_losses()
+        yield from self._losses.new(self._texts.broken)
 
     def _batch(self) -> Iterator[Record]:
-        batch, self._has_backlog = self._records.read(BATCH_BYTES)
-        # These come second, so that all which precedes a record of the batch has been read.
-        for chunk in self._chunks.read(SIDE_RING_BYTES)[0]:
+        """Each ring is read after those whose records its own may precede."""
+        end = self._records.end()
+        rare_end = self._rare.end()
+        rare = self._rare.read(
+            min(rare_end, self._rare.position + HELD_BYTES - self._merge.held_bytes)
+        )
+        for chunk in self._chunks.read(self._chunks.end()):
             self._images.add_chunk(chunk)
-        for sample in self._runtime_records.read(SIDE_RING_BYTES)[0] + batch:
+        for sample in self._runtime_records.read(self._runtime_records.end()):
             yield from self._records_of(sample)
+        for sample in rare:
+            self._hold(sample)
+
+        is_rare_left = self._rare.position < rare_end
+        until = min(end, self._records.position + BATCH_BYTES)
+        if is_rare_left:
+            until = min(until, self._merge.last_place())
+        for item in self._merge.release(until):
+            if isinstance(item, list):
+                yield from self._records_of_run(item)
+            else:
+                yield from item
+        self._has_backlog = is_rare_left or self._records.position < end or bool(self._merge)
+
+    def _hold(self, sample: bytes) -> None:
+        """What a hook touched is looked up at once, however long its record must wait."""
+        found: Iterable[Record] = self._records_of_run([sample])
+        if sample[KIND_AT] not in (Kind.IOCTL, Kind.REPEATS):
+            found = tuple(found)
+        self._merge.hold(self._merge.place_of(sample), found, len(sample))
+
+    def _after_backlog(self, found: Iterable[Record]) -> Iterable[Record]:
+        """For what is learnt outside the rings, and must not overtake them."""
+        if not self._has_backlog:
+            return found
+        if held := tuple(found):
+            self._merge.hold(self._records.end(), held)
+        return ()
+
+    def _records_of_run(self, samples: list[bytes]) -> Iterator[Record]:
+        ioctl_kind, unpack = Kind.IOCTL.value, driver_samples.ioctl
+        for sample in samples:
+            if sample[KIND_AT] == ioctl_kind:
+                call = unpack(sample, self._boot_time)
+                if call.fold:
+                    self._folds.opened(call.fold[0])
+                yield call
+            else:
+                yield from self._records_of(sample)
 
     def _records_of(self, sample: bytes) -> Iterator[Record]:
         since_boot, pid, kind = layouts.HEADER.unpack(sample)
         when = self._boot_time + since_boot
-        if kind == Kind.IOCTL:
-            yield driver_samples.ioctl(sample, when)
+        if kind == Kind.REPEATS:
+            yield self._folds.closed(sample, self._boot_time)
+        elif kind == Kind.FLOOD:
+            yield records.Flood(when, pid)
         elif kind == Kind.DRIVER_OPEN:
             yield driver_samples.driver_open(sample, when)
         elif kind == Kind.DRIVER_CLOSE:
@@ -173,17 +233,15 @@ class LiveSensor:
         self._next_tick = time.monotonic() + TICK_SECONDS
         self._boot_time = time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME)
         yield from self._tables.refresh()
-        yield from self._new_losses()
+        yield from self._after_backlog(self._losses.new(self._texts.broken))
 
-    def _new_losses(self) -> Iterator[Record]:
-        counters = self._sensor.map("losses")
-        totals = {
-            cause.name.lower(): U64.unpack(counters.lookup(U32.pack(cause), U64.size))[0]
-            for cause in list(LossCause)[:-1]
-        }
-        totals["incomplete"] = self._texts.broken
-        totals["probe_skipped"] = self._sensor.missed_runs("on_driver_call")
-        for cause, total in totals.items():
-            if total > self._losses_reported[cause]:
-                yield records.Loss(cause, total - self._losses_reported[cause])
-                self._losses_reported[cause] = total
+    def _follow_version(self, version: str | None) -> tuple[dict[int, int], dict[int, int]]:
+        listed = (
+            space << 32 | number
+            for space, numbers in enumerate(self._notable_for(version))
+            for number in sorted(numbers)
+        )
+        # A table with more than there are topics would have some calls share one.
+        topics = itertools.cycle(range(Topic.FIRST_LISTED, Topic.COUNT))
+        self._notable.replace_contents({U64.pack(key): U32.pack(next(topics)) for key in listed})
+        return self._sizes_for(version)

@@ -60,7 +60,7 @@ class Survivors:
                     yield ProcessInfo(pid, comm, exe, role="hook", start_id=child.start_id)
                 yield HookSurvivor(time.time_ns(), pid, hook_pid)
         if self._untracked:
-            yield Loss("hook_children_untracked", self._untracked)
+            yield Loss("hook_children_untracked", self._untracked, "hooks", time.time_ns())
             self._untracked = 0
 
     def _forget(self, pid: int) -> None:
