@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from gpuwarden.host import paths, procfs, toolkit
 from gpuwarden.host.deadline import Deadline
+from gpuwarden.host.root import real_path
 from gpuwarden.model.records import Change, ToolkitChange, ToolkitPart
 from gpuwarden.model.text import as_text
 from gpuwarden.sensor import layouts
@@ -108,9 +109,5 @@ class GuardedFiles:
 
 def _parts(listed: list[str], part: ToolkitPart) -> dict[bytes, ToolkitPart]:
     """Both a link and what it leads to, since changing either changes what is run or read."""
-    named = [os.fsencode(path) for path in listed]
-    links = [
-        os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-        for path in named
-    ]
-    return dict.fromkeys([*links, *map(os.path.realpath, named)], part)
+    links = [os.path.join(real_path(folder), name) for folder, name in map(os.path.split, listed)]
+    return dict.fromkeys(map(os.fsencode, [*links, *map(real_path, listed)]), part)

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from gpuwarden.model.errors import UserError
+from gpuwarden.sensor.shared_library import open_library
 
 LIBRARY = "libbpf.so.1"
 WARNING_LEVEL = 0
@@ -21,7 +22,12 @@ warnings: deque[str] = deque(maxlen=16)
 
 
 class UprobeOptions(ctypes.Structure):
-    _fields_ = (("sz", c_size_t), ("ref_ctr_offset", c_size_t), ("bpf_cookie", c_uint64))
+    _fields_ = (
+        ("sz", c_size_t),
+        ("ref_ctr_offset", c_size_t),
+        ("bpf_cookie", c_uint64),
+        ("retprobe", c_bool),
+    )
 
 
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
@@ -72,7 +78,7 @@ _print_callback = _PrintCallback(_keep_warning)
 @cache
 def library() -> ctypes.CDLL:
     try:
-        loaded = ctypes.CDLL(LIBRARY, use_errno=True)
+        loaded = open_library(LIBRARY)
         for name, (result, *arguments) in _SIGNATURES.items():
             function = getattr(loaded, name)
             function.restype, function.argtypes = result, arguments

@@ -102,8 +102,10 @@ class BpfObject:
         attach = self._library.bpf_program__attach_kprobe
         return self._keep(attach(self._program(program), at_return, function.encode()))
 
-    def attach_uprobe(self, program: str, path: str, offset: int, cookie: int) -> int:
-        options = libbpf.UprobeOptions(ctypes.sizeof(libbpf.UprobeOptions), 0, cookie)
+    def attach_uprobe(
+        self, program: str, path: str, offset: int, cookie: int, at_return: bool = False
+    ) -> int:
+        options = libbpf.UprobeOptions(ctypes.sizeof(libbpf.UprobeOptions), 0, cookie, at_return)
         return self._keep(
             self._library.bpf_program__attach_uprobe_opts(
                 self._program(program), -1, os.fsencode(path), offset, ctypes.byref(options)

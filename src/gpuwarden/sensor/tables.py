@@ -30,6 +30,7 @@ class Watch:
     runtimes: list[str] = field(default_factory=list)
     driver_version: str | None = None
     may_go_deep: bool = True
+    launches: bool = False
 
 
 class KernelTables:
