@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gpuwarden.model.events import Event
 from gpuwarden.model.identity import Container, Process
-from gpuwarden.model.records import Payloads
+from gpuwarden.model.records import EnforcementMode, Payloads
 
 
 class Severity(StrEnum):
@@ -49,6 +49,7 @@ class Coverage(Struct, kw_only=True):
     driver_table: str | None
     stand_ins: dict[str, str]
     attach: dict[str, str] = {}
+    enforcement: EnforcementMode = "off"
     notes: list[str]
 
 

@@ -3,20 +3,17 @@
 import difflib
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
 
 from gpuwarden.model.errors import UserError, reason
 
 SIZE_LIMIT = 1 << 20
 DEPTH_LIMIT = 32
 VALUE_LIMIT = 100_000  # after aliases are expanded
+NUMBER_BITS_LIMIT = 512
 _CONVERTED_TAGS = tuple(f"tag:yaml.org,2002:{name}" for name in ("int", "bool", "null"))
 _TEXT_TAGS = tuple(f"tag:yaml.org,2002:{name}" for name in ("str", "float", "timestamp", "value"))
 _BEYOND_UNICODE = re.compile(rb"\\U(?!000|0010)[0-9a-fA-F]{8}")
@@ -73,6 +70,12 @@ class Node:
             raise self.error(f"'{text}' is not a known {what}{suggestion(text, choices)}")
         return text.lower()
 
+    def size(self) -> int:
+        """How many values it holds, itself included."""
+        if isinstance(self.value, dict):
+            return 1 + sum(map(Node.size, self.value.values()))
+        return 1 + sum(map(Node.size, self.value)) if isinstance(self.value, list) else 1
+
     def plain(self) -> Any:
         if isinstance(self.value, dict):
             return {key: child.plain() for key, child in self.value.items()}
@@ -90,23 +93,27 @@ def suggestion(wrong: str, choices: Iterable[str]) -> str:
     return f"; use one of {', '.join(names)}." if len(names) <= 12 else "."
 
 
-def read_documents(path: Path) -> list[Node]:
+def read_documents(path: Path, what: str = "rule") -> list[Node]:
     try:
         with path.open("rb") as file:
             data = file.read(SIZE_LIMIT + 1)
     except OSError as error:
-        raise UserError(f"Cannot read the rules in {path}: {reason(error)}.") from error
+        raise UserError(f"Cannot read the {what}s in {path}: {reason(error)}.") from error
     if len(data) > SIZE_LIMIT:
-        raise UserError(f"{path} is larger than the 1 MiB that a rule file may have.")
+        raise UserError(f"{path} is larger than the 1 MiB that a {what} file may have.")
     return parse_documents(data, path)
 
 
 def parse_documents(data: bytes, path: Path) -> list[Node]:
+    # Imported here, since a start with only the built-in rules needs none of it.
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
     yaml = YAML(typ="safe", pure=True)
     try:
         with warnings.catch_warnings(action="ignore"):  # such as for an anchor that is used again
             roots = list(yaml.compose_all(data))
-        converter = _Converter(path, yaml)
+        converter = _Converter(path, yaml.constructor.construct_object)
         documents = [converter.convert(root, 0) for root in roots]
     except MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -124,10 +131,26 @@ def parse_documents(data: bytes, path: Path) -> list[Node]:
     return [document for document in documents if document.value is not None]
 
 
+def read_own_documents(path: Path) -> list[Node]:
+    """For the package's own files, with libyaml, which is twenty times as fast.
+
+    Users' files never go this way: libyaml reads YAML 1.1, and recurses without a limit.
+    """
+    try:
+        from yaml import CSafeLoader, compose_all
+        from yaml.constructor import SafeConstructor
+    except ImportError:  # PyYAML can be built without libyaml
+        return read_documents(path)
+    converter = _Converter(path, SafeConstructor().construct_object)
+    return [converter.convert(root, 0) for root in compose_all(path.read_bytes(), CSafeLoader)]
+
+
 class _Converter:
-    def __init__(self, path: Path, yaml: YAML) -> None:
-        self._path = path
-        self._yaml = yaml
+    """Takes the nodes of either YAML library."""
+
+    def __init__(self, path: Path, construct: Callable[[Any], Any]) -> None:
+        self._path = str(path)
+        self._construct = construct
         self._values = 0
 
     def convert(self, node: Any, depth: int, key_place: str | None = None) -> Node:
@@ -137,18 +160,18 @@ class _Converter:
             raise UserError(f"{place}: this is nested more than {DEPTH_LIMIT} levels deep.")
         if self._values > VALUE_LIMIT:
             raise UserError(f"{self._path} expands to more than {VALUE_LIMIT:,} values.")
-        if isinstance(node, SequenceNode):
+        if node.id == "sequence":
             return Node([self.convert(item, depth + 1) for item in node.value], place, key_place)
-        if isinstance(node, MappingNode):
+        if node.id == "mapping":
             return Node(self._mapping(node, depth), place, key_place)
         return Node(self._scalar(node), place, key_place)
 
-    def _mapping(self, node: MappingNode, depth: int) -> dict[str, Node]:
+    def _mapping(self, node: Any, depth: int) -> dict[str, Node]:
         merged: dict[str, Node] = {}
         entries: dict[str, Node] = {}
         for key, value in node.value:
             place = self._place(key)
-            if not isinstance(key, ScalarNode):
+            if key.id != "scalar":
                 raise UserError(f"{place}: a key must be text; quote a value that starts with {{.")
             if key.value in entries:
                 raise UserError(f"{place}: the key '{key.value}' is given twice.")
@@ -160,16 +183,18 @@ class _Converter:
                 entries[key.value] = child
         return merged | entries
 
-    def _scalar(self, node: ScalarNode) -> str | int | bool | None:
+    def _scalar(self, node: Any) -> str | int | bool | None:
         if node.tag in _TEXT_TAGS:
             # A YAML escape can name half a surrogate pair, which no output can carry.
             return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         if node.tag not in _CONVERTED_TAGS:
             raise UserError(f"{self._place(node)}: the YAML tag {node.tag} is not supported.")
         try:
-            value: int | bool | None = self._yaml.constructor.construct_object(node)
+            value: int | bool | None = self._construct(node)
         except (ValueError, KeyError, IndexError) as error:
             raise UserError(f"{self._place(node)}: this value does not fit its type.") from error
+        if value and value.bit_length() > NUMBER_BITS_LIMIT:
+            raise UserError(f"{self._place(node)}: this number is too large; put text in quotes.")
         return value
 
     def _place(self, node: Any) -> str:

@@ -1,4 +1,4 @@
-"""Runs a rule's examples through the engine."""
+"""Runs a rule's examples."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
@@ -27,12 +27,17 @@ def run_examples(rule: Rule, node: Node) -> Iterator[Result]:
     """An example is an event, or a list of events in their order."""
     for group, examples in node.mapping("'examples'", GROUPS).items():
         for example in examples.items():
-            engine = Engine([rule])
-            events = list(_events(rule, example))
-            matched = any(engine.judge(event, None) for event in events)
+            matched = _fires(rule, list(_events(rule, example)))
             problem = "matches this benign example" if matched else "misses this example"
             is_right = matched == (group == "match")
             yield Result(example.place, None if is_right else f"the rule '{rule.id}' {problem}.")
+
+
+def _fires(rule: Rule, events: list[Event]) -> bool:
+    if rule.window is None:
+        return any(map(rule.matches, events))
+    engine = Engine([rule])
+    return any(engine.judge(event, None) for event in events)
 
 
 def _events(rule: Rule, example: Node) -> Iterator[Event]:

@@ -16,7 +16,7 @@ from gpuwarden.policy.tree import AllOf, AnyOf, Compare, Exists, Leaf, Masked, N
 MEMO_LIMIT = 1024
 MEMO_TEXT_LIMIT = 256
 
-_SCALARS = frozenset((str, int, bool))
+_SCALARS = frozenset((str, int, bool))  # not float: 2.0 is the same key as 2, and has no bits
 # Rough guesses of how many events in a hundred pass a test of one value.
 _ANY_VALUE, _PATTERN, _CALL_NAME, _CHOICE, _COMMON = 1, 2, 4, 8, 50
 
@@ -59,7 +59,7 @@ class Index:
         for get, table in probes:
             value = get(event)
             if value is not None:
-                found |= table[value] if type(value) in _SCALARS else table.of_compound(value)
+                found |= table[value] if type(value) in _SCALARS else table.of_other(value)
         return found
 
 
@@ -85,25 +85,31 @@ class _Table(dict[Any, int]):
             for family in alike.values()
         ]
 
-    def __missing__(self, value: str | int) -> int:
+    def _look_up(self, value: object) -> int:
+        if not isinstance(value, (str, int, float)):
+            return self._present
         found = self._present | self._equal.get(value, 0)
         for any_passes, tests in self._families:
             if any_passes(value):
                 for passes, bit in tests:
                     if passes(value):
                         found |= bit
+        return found
+
+    def __missing__(self, value: str | int) -> int:
+        found = self._look_up(value)
         if isinstance(value, int) or len(value) <= MEMO_TEXT_LIMIT:
             if len(self) >= MEMO_LIMIT:
                 self.clear()
             self[value] = found
         return found
 
-    def of_compound(self, value: object) -> int:
+    def of_other(self, value: object) -> int:
+        if type(value) is not list:
+            return self._look_up(value)
         found = self._present
-        if type(value) is list:
-            for item in value:
-                if type(item) in _SCALARS:
-                    found |= self[item]
+        for item in value:
+            found |= self[item] if type(item) in _SCALARS else self._look_up(item)
         return found
 
 

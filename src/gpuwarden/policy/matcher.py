@@ -1,6 +1,7 @@
 """Compiles a tree into a closure."""
 
 import fnmatch
+import operator
 import re
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +12,15 @@ from gpuwarden.policy.tree import AllOf, AnyOf, Compare, Exists, Masked, Not, Tr
 
 Matcher = Callable[[Event], bool]
 Test = Callable[[Any], bool]
+
+_NUMBERS = (int, float)
+_SCALARS = (str, *_NUMBERS)
+_ORDERINGS = {
+    "at_least": (min, operator.ge),
+    "above": (min, operator.gt),
+    "at_most": (max, operator.le),
+    "below": (max, operator.lt),
+}
 
 
 def compile_tree(tree: Tree, kind: str) -> Matcher:
@@ -84,7 +94,7 @@ def value_test(leaf: Compare | Masked) -> Test:
         return lambda value: isinstance(value, int) and value & mask in wanted
     match leaf.operator:
         case "equals":
-            return lambda value: isinstance(value, str | int) and value in wanted
+            return lambda value: isinstance(value, _SCALARS) and value in wanted
         case "prefix":
             return lambda value: isinstance(value, str) and value.startswith(values)
         case "suffix":
@@ -93,12 +103,10 @@ def value_test(leaf: Compare | Masked) -> Test:
             return lambda value: isinstance(value, str) and any(map(value.__contains__, values))
         case "glob":
             return _glob(values)
-        case "at_least" | "above":
-            lowest = min(values) + (leaf.operator == "above")
-            return lambda value: isinstance(value, int) and value >= lowest
-        case "at_most" | "below":
-            highest = max(values) - (leaf.operator == "below")
-            return lambda value: isinstance(value, int) and value <= highest
+        case "at_least" | "above" | "at_most" | "below":
+            loosest, compare = _ORDERINGS[leaf.operator]
+            bound = loosest(values)
+            return lambda value: isinstance(value, _NUMBERS) and compare(value, bound)
         case "any_bits":
             return lambda value: isinstance(value, int) and any(value & bits for bits in values)
         case "all_bits":

@@ -26,6 +26,7 @@ from gpuwarden.policy.tree import ALWAYS
 FORMAT_VERSION = 1
 COUNT_LIMIT = 10_000
 STEP_LIMIT = 8
+EXCEPTION_LIMIT = 1000
 DURATION_LIMIT = timedelta(hours=24)
 ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 DURATION = re.compile(r"([0-9]{1,9}) ?(ms|s|m|h)")
@@ -114,7 +115,6 @@ def _with_settings(rule: Rule, document: Node, keys: Keys) -> Rule:
         "action": lambda node: node.choice("action", get_args(Action)),
         "enabled": lambda node: node.flag("'enabled'"),
         "repeats": lambda node: _repeats(node, rule),
-        "examples": lambda node: (*rule.examples, node),
     }
     changes = {key: read(keys[key]) for key, read in readers.items() if key in keys}
     if "action" in keys:
@@ -203,6 +203,8 @@ def _with_exception(steps: tuple[Step, ...], node: Node) -> tuple[Step, ...]:
     only = keys["step"].number("'step'", 1, len(steps)) if "step" in keys else None
 
     def excepted(step: Step) -> Step:
+        if len(step.exceptions) >= EXCEPTION_LIMIT:
+            raise node.error(f"a rule may have {EXCEPTION_LIMIT:,} exceptions; list values in one.")
         for other in step.exceptions:
             if other.name == name:
                 raise node.error(f"the exception '{name}' is already given at {other.place}.")

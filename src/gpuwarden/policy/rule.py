@@ -8,7 +8,6 @@ from typing import Literal
 
 from gpuwarden.model.events import Event
 from gpuwarden.model.findings import Severity
-from gpuwarden.policy.document import Node
 from gpuwarden.policy.matcher import Matcher, compile_tree
 from gpuwarden.policy.message import Message
 from gpuwarden.policy.tree import ALWAYS, Not, Tree, all_of
@@ -84,8 +83,6 @@ class Rule:
     place: str = field(default="", compare=False)
     action_place: str = field(default="", compare=False)
     overridden_at: tuple[str, ...] = field(default=(), compare=False)
-    # Of the rule and of its overrides.
-    examples: tuple[Node, ...] = field(default=(), compare=False)
 
     @property
     def kinds(self) -> list[str]:

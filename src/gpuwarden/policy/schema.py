@@ -14,7 +14,13 @@ from gpuwarden.policy.document import suggestion
 Getter = Callable[[Event], Any]
 ValueType = type | None
 
-_SCALARS = {inspect.StrType: str, inspect.IntType: int, inspect.BoolType: bool}
+# A rule's numbers are whole, also where it compares them with a fraction.
+_SCALARS = {
+    inspect.StrType: str,
+    inspect.IntType: int,
+    inspect.FloatType: int,
+    inspect.BoolType: bool,
+}
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ match:
     - {sealed: true, source.name: {glob: "ldconfig*"}}
 message: Hook {hook.path} of container {container.id} ran {path}.
 advice: >
-  If your site wraps the toolkit in a script of its own, copy this rule and add the script's
+  If your site wraps the toolkit in a script of its own, add an exception for the script's
   programs. Otherwise find out what made the hook run it.
 references: [CVE-2024-0135, ATT&CK T1059, ATT&CK T1620]
 examples:

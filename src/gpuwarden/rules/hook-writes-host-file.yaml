@@ -38,7 +38,7 @@ message: >
 advice: >
   For an NVIDIA hook, check that file for tampering, keep the image, and look in it for links that
   lead out of its root. Upgrade the NVIDIA Container Toolkit to 1.19.1 or later. For another vendor's
-  hook this may be its job; if so, copy this rule and add the path to its exceptions.
+  hook this may be its job; if so, add an exception for the path in an override.
 references: [CVE-2024-0133, CVE-2024-0134, CVE-2024-0135, CVE-2025-23267, CVE-2026-24260, ATT&CK T1611]
 examples:
   match:
