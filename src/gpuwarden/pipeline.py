@@ -9,6 +9,7 @@ from gpuwarden.driver.layer import DriverLayer
 from gpuwarden.driver.parties import tenant_of
 from gpuwarden.hooks.layer import HookLayer, start_unseen, toolkit_changed
 from gpuwarden.identity.tracker import IdentityTracker
+from gpuwarden.losses import LossLedger
 from gpuwarden.model import records
 from gpuwarden.model.events import Event, moment
 from gpuwarden.model.events.driver import ContextCreated
@@ -20,7 +21,6 @@ from gpuwarden.profiles.drift import Drift
 from gpuwarden.profiles.images import Profiles
 
 NOTE_LIMIT = 32
-LOSS_CAUSE_LIMIT = 32
 
 
 class Pipeline:
@@ -39,7 +39,7 @@ class Pipeline:
         self._source = records.SourceInfo("sensor", "full")
         self._events: Counter[str] = Counter()
         self._severities: Counter[Severity] = Counter()
-        self._losses: Counter[str] = Counter()
+        self._losses = LossLedger()
         self._attach: dict[str, str] = {}
         self._notes: dict[str, None] = {}
         self._recap_left = 0
@@ -69,7 +69,7 @@ class Pipeline:
         return [records.Clock(time_ns)] if is_due else []
 
     def summary(self) -> Summary:
-        losses = self._losses + Counter(self._driver.losses())
+        losses = self._losses.totals + Counter(self._driver.losses())
         losses += Counter(processes_forgotten=self._identities.evictions)
         losses += Counter(rule_windows_forgotten=self._engine.windows_forgotten)
         return Summary(
@@ -113,6 +113,15 @@ class Pipeline:
         match record:
             case records.Ioctl():
                 return self._driver.called(record, actor(record.pid))
+            case records.Repeats():
+                return self._driver.repeated(record, actor(record.pid))
+            case records.Flood():
+                return self._driver.flooded(record, actor(record.pid))
+            case records.Loss():
+                self._driver.records_lost(record.cause, record.layer)
+                if record.calls:
+                    self._events["driver.ioctl"] += record.calls
+                return self._losses.add(record)
             case records.DriverClose():
                 return self._driver.closed(record)
             case records.DriverOpen():
@@ -163,10 +172,6 @@ class Pipeline:
                 self._source = record
                 self._driver.payloads = record.payloads
                 self._output.begin(record)
-            case records.Loss():
-                self._driver.records_lost(record.cause)
-                has_room = record.cause in self._losses or len(self._losses) < LOSS_CAUSE_LIMIT
-                self._losses[record.cause if has_room else "other"] += record.count
             case records.Recap():
                 self._recap_left = record.count
             case records.Gap():

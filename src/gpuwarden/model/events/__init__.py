@@ -3,12 +3,13 @@
 Fields have defaults so that a rule's examples need only name those that matter.
 """
 
-from gpuwarden.model.events import device, driver, faults, hooks, profiles
+from gpuwarden.model.events import device, driver, faults, hooks, profiles, sensor
 from gpuwarden.model.events.base import Event, moment
 
 __all__ = ["EVENT_TYPES", "Event", "moment"]
 
 EVENT_TYPES: dict[str, type[Event]] = {
     str(event_type.__struct_config__.tag): event_type
-    for event_type in (*hooks.TYPES, *driver.TYPES, *device.TYPES, *faults.TYPES, *profiles.TYPES)
+    for layer in (hooks, driver, device, faults, profiles, sensor)
+    for event_type in layer.TYPES
 }
