@@ -15,7 +15,6 @@ struct mount_survey {
 // tracepoints can be preempted. A task's own probes never nest.
 struct scratch {
 	u64 given_address, argument_address, block_address, kernel_block;
-	u64 last_load_site, last_load_library, last_load_ns;
 	u64 identity; // what the process was last seen as: see `announced`
 	u64 fold_table, second_began;
 	u32 calls_this_second, calls_last_second;

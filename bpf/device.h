@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // The device layer: notices copies of libcuda, and copies the GPU code handed to its load calls.
 #pragma once
-#include "arch.h"
-#include "process.h"
+#include "probes.h"
 
 #define FATBIN_WRAPPER_MAGIC 0x466243b1
 #define FATBIN_MAGIC 0xba55ed50
@@ -10,8 +9,6 @@
 #define IMAGE_PAGES 1024 // Python reads a larger image from the process
 #define SAMPLE_PAGES 256 // of such an image, for Python to compare
 #define PAGES_AT_ONCE 32
-#define FUNCTION_BITS 8
-#define SAME_CALL_NS 100000000
 
 // A ring of its own, so that large images never push events out.
 RING(images, 8 << 20);
@@ -150,34 +147,55 @@ INLINE void measure_image(struct copy *copy, const bool may_sleep)
 COPY_FUNCTIONS(copy_resident, false)
 COPY_FUNCTIONS(copy_any, true)
 
-// Overlays show one file under several identities, so it can be probed twice. Those probes then
-// run one after the other for the same call.
-INLINE bool seen_through_other_library(struct scratch *scratch, u64 site, u64 library)
+static long take_image_file(struct task_struct *task, struct vm_area_struct *area, struct file **file)
 {
-	return scratch->last_load_site == site && scratch->last_load_library != library &&
-	       bpf_ktime_get_boot_ns() - scratch->last_load_ns < SAME_CALL_NS;
+	*file = READ(area, vm_file);
+	return 0;
 }
 
-// The probe's cookie is the library's number, followed by the function's in the lowest bits.
+// Says which file an image lies in, or that it lies in none. If the kernel cannot tell, this sends
+// nothing, and Python looks in /proc.
+GLOBAL int send_image_source(u64 address)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct file *file = NULL;
+
+	if (!HAS_FIND_VMA || bpf_find_vma(task, address, take_image_file, &file, 0))
+		return 0;
+
+	struct text_record *record = begin_text(task, RECORD_IMAGE_SOURCE, NULL);
+
+	if (!record)
+		return 0;
+	record->number = address;
+	record->related_pid = bpf_get_current_pid_tgid();
+	if (file)
+		append_path(record, SLOT_TARGET, path_of_file(file), NULL);
+	submit_text(record, UNHURRIED);
+	return 0;
+}
+
 // Every load function takes its image, or the name of its file, as the second argument.
 INLINE int module_loading(struct pt_regs *regs, const bool may_sleep)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
+	struct scratch *scratch = enter_probe(regs, task) ? begin_record(task) : NULL;
 
-	if (!in_scope(task_state(&lineages, task)))
+	if (!scratch)
 		return 0;
 
-	struct scratch *scratch = begin_record(task);
-	u64 cookie = bpf_get_attach_cookie(regs), site = INSTRUCTION_POINTER(regs);
-
-	if (!scratch || seen_through_other_library(scratch, site, cookie >> FUNCTION_BITS))
-		return 0;
-
-	struct load_record record = { .probe = cookie, .thread = bpf_get_current_pid_tgid() };
+	struct probe probe = probe_of(regs);
+	struct load_record record = { .probe = probe.number, .thread = bpf_get_current_pid_tgid() };
 	struct copy copy = { .address = SECOND_FUNCTION_ARGUMENT(regs) };
 
 	fill_header(&record.header, RECORD_MODULE_LOAD);
-	measure_image(&copy, may_sleep);
+	if (probe.action == ACTION_LOAD_IMAGE) {
+		measure_image(&copy, may_sleep);
+		send_image_source(copy.address);
+	} else {
+		copy.is_text = true;
+		copy.size = STRING_LIMIT;
+	}
 	record.address = copy.address;
 	scratch->chunk.time_ns = record.header.time_ns;
 	scratch->chunk.thread = record.thread;
@@ -186,9 +204,6 @@ INLINE int module_loading(struct pt_regs *regs, const bool may_sleep)
 		if (may_sleep ? copy_any_pages(&scratch->chunk, &copy) : copy_resident_pages(&scratch->chunk, &copy))
 			break;
 	submit(&record, sizeof(record), URGENT);
-
-	scratch->last_load_site = site;
-	scratch->last_load_library = cookie >> FUNCTION_BITS;
-	scratch->last_load_ns = bpf_ktime_get_boot_ns();
+	leave_slow_probe(task);
 	return 0;
 }

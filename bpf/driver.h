@@ -345,7 +345,7 @@ INLINE bool may_change_objects(const struct ioctl_record *record)
 }
 
 // Folds the finished call, sends it, or counts it as left out.
-GLOBAL int report_call(struct scratch *scratch)
+GLOBAL int report_ioctl(struct scratch *scratch)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct lineage *lineage = task_state(&lineages, task);
@@ -433,5 +433,5 @@ INLINE void ioctl_ended(struct task_struct *task, bool returned, long result)
 			     record->block_length, IOCTL_BLOCK_AFTER);
 		number_named_file(scratch);
 	}
-	report_call(scratch);
+	report_ioctl(scratch);
 }

@@ -144,7 +144,8 @@ INLINE bool is_routine(u32 topic)
 {
 	topic &= ~ANNOUNCING;
 	return topic == RECORD_IOCTL || topic == RECORD_DRIVER_OPEN || topic == RECORD_DRIVER_CLOSE ||
-	       topic == RECORD_LIBCUDA_FORK;
+	       topic == RECORD_LIBCUDA_FORK || topic == RECORD_MODULE_LOAD ||
+	       (topic >= RECORD_IMAGE_SOURCE && topic <= RECORD_KERNEL_ALIAS);
 }
 
 // These finish what an admitted record began, or come once a second, so they need no budget.

@@ -1,7 +1,6 @@
 """What is looked up on the host: command lines, bundles, cgroups, libraries and images."""
 
 import hashlib
-import io
 import json
 import os
 import re
@@ -129,14 +128,15 @@ def test_stalled_reads_time_out_and_then_are_refused():
     release.set()
 
 
-def test_function_offsets_agree_with_objdump():
+def test_function_offsets_agree_with_objdump(tmp_path):
     library = compiled("libcuda.so.1")
     listing = subprocess.check_output([program("objdump"), "-dF", library], text=True)
     offset = int(re.search(r"<cuModuleLoadData> \(File Offset: (\w+)\)", listing)[1], 16)
     with library.open("rb") as file:
-        assert libcuda.load_function_offsets(file) == {0: offset}
-    with pytest.raises(OSError, match="well-formed"):
-        libcuda.load_function_offsets(io.BytesIO(library.read_bytes()[:200]))
+        assert libcuda.load_function_offsets(file) == {"cuModuleLoadData": offset}
+    (tmp_path / "cut").write_bytes(library.read_bytes()[:200])
+    with (tmp_path / "cut").open("rb") as file, pytest.raises(OSError, match="well-formed"):
+        libcuda.load_function_offsets(file)
 
 
 def digest(memory):

@@ -35,8 +35,11 @@ from gpuwarden.model.text import counted
 
 # Most calls are controls, and only these change what is known.
 TRACKED = frozenset((*NAMING_CONTROLS, *EXPORTS, *IMPORTS))
-# Captures from before a loss said its layer have only these names to go by.
-HOOK_LOSSES = ("unresolved", "incomplete", "hook_children_untracked")
+# These hide no call of another tenant. All but the first are for losses that name no layer.
+HARMLESS_LOSSES = (
+    *("over_budget", "unresolved", "incomplete", "hook_children_untracked", "images_unparsed"),
+    *("xids", "kernel_log", "uvm_events", "uvm_untracked"),
+)
 FLOOD_PAUSE = 60 * 10**9
 FLOODER_LIMIT = 8192
 
@@ -131,7 +134,7 @@ class DriverLayer:
         )
 
     def records_lost(self, cause: str, layer: Layer | None = None) -> None:
-        if layer in (None, "driver") and cause not in (*HOOK_LOSSES, "over_budget"):
+        if layer in (None, "driver") and cause not in HARMLESS_LOSSES:
             self._graph.epoch += 1
 
     def losses(self) -> dict[str, int]:

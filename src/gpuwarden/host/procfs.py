@@ -102,13 +102,13 @@ def is_running(pid: int) -> bool:
         return False
 
 
-def executable_mappings(pid: int) -> Iterator[Mapping]:
+def mappings(pid: int, only_executable: bool = False) -> Iterator[Mapping]:
     with open(f"/proc/{pid}/maps", "rb") as maps:
         for line in maps:
             fields = line.rstrip(b"\n").split(None, 5)
-            if len(fields) == 6 and b"x" in fields[1]:
+            if b"x" in fields[1] or not only_executable:
                 start, end = fields[0].split(b"-")
-                yield Mapping(int(start, 16), int(end, 16), fields[5])
+                yield Mapping(int(start, 16), int(end, 16), b"".join(fields[5:]))
 
 
 def all_pids() -> list[int]:

@@ -103,6 +103,10 @@ class Kind(IntEnum):
     DRIVER_CLOSE = 17
     REPEATS = 18
     FLOOD = 19
+    IMAGE_SOURCE = 20
+    LIBCUDA_CALL = 21
+    KERNEL_NAME = 22
+    KERNEL_ALIAS = 23
 
 
 class Scope(IntEnum):

@@ -13,19 +13,18 @@ from gpuwarden.model import records
 from gpuwarden.model.errors import UserError, reason
 from gpuwarden.model.records import Record
 from gpuwarden.model.text import as_text
-from gpuwarden.sensor import driver_samples, layouts, loader
+from gpuwarden.sensor import device, driver_samples, layouts, loader
 from gpuwarden.sensor.attach import Attachments
+from gpuwarden.sensor.faults import FaultOptions, Faults
 from gpuwarden.sensor.folds import Folds
 from gpuwarden.sensor.hook_records import HookRecords
 from gpuwarden.sensor.layouts import U32, U64, Kind, Scope, Topic
 from gpuwarden.sensor.losses import Losses
-from gpuwarden.sensor.modules import ModuleImages
 from gpuwarden.sensor.rings import Merge, Ring
 from gpuwarden.sensor.starts import Starts
 from gpuwarden.sensor.survivors import Survivors
 from gpuwarden.sensor.tables import KernelTables, SizesFor, Watch
 from gpuwarden.sensor.text_samples import TextSample, TextUnpacker, process_info
-from gpuwarden.sensor.uprobes import Uprobes
 
 POLL_SECONDS = 0.05
 TICK_SECONDS = 1.0
@@ -39,7 +38,11 @@ NotableFor = Callable[[str | None], Iterable[set[int]]]
 
 class LiveSensor:
     def __init__(
-        self, watch: Watch, sizes_for: SizesFor, notable_for: NotableFor = lambda _: ()
+        self,
+        watch: Watch,
+        sizes_for: SizesFor,
+        faults: FaultOptions | None = None,
+        notable_for: NotableFor = lambda _: (),
     ) -> None:
         self._watch = watch
         self._sizes_for, self._notable_for = sizes_for, notable_for
@@ -47,22 +50,25 @@ class LiveSensor:
         self._sensor = loaded.object
         self._rings = [
             Ring(self._sensor.map(name).descriptor)
-            for name in ("records", "rare_records", "runtime_records", "images")
+            for name in ("records", "rare_records", "runtime_records")
         ]
-        self._records, self._rare, self._runtime_records, self._chunks = self._rings
+        self._records, self._rare, self._runtime_records = self._rings
         self._merge = Merge[Iterable[Record]](self._records)
         self._waiter = select.epoll()
-        for ring in (self._records, self._rare, self._runtime_records):
+        for ring in self._rings:
             self._waiter.register(ring.descriptor, select.EPOLLIN)
         self._notable = self._sensor.map("notable_calls")
         self._tables = KernelTables(self._sensor, watch, self._follow_version)
         self._folds = Folds(self._sensor.map("fold_tables"))
-        self._uprobes = Uprobes(loaded)
-        self._images = ModuleImages()
+        self._device = device.DeviceSensor(loaded, watch.launches)
+        self._waiter.register(self._device.descriptor, select.EPOLLIN)
         # Stand-in devices have no driver to probe.
         self._attachments = Attachments(loaded, watch.may_go_deep and not watch.stand_ins)
         self._texts = TextUnpacker()
         self._starts = Starts()
+        self._faults = Faults(
+            watch.scope, watch.cgroup, faults or FaultOptions(), self._starts.introduce
+        )
         self._survivors = Survivors()
         self._hook_records = HookRecords(self._starts, self._tables.guarded, self._survivors)
         self._losses = Losses(self._sensor)
@@ -74,7 +80,9 @@ class LiveSensor:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._faults.close()
         self._waiter.close()
+        self._device.close()
         for ring in self._rings:
             ring.close()
         self._sensor.close()
@@ -93,10 +101,11 @@ class LiveSensor:
         except OSError as error:
             raise loader.refused(error) from error
         self._starts.watch_began()
-        opening += self._uprobes.probe_host()
+        running = []
         if scope != Scope.TREE:
             running = cgroups.pids_under(cgroup) if cgroup else procfs.all_pids()
-            opening += self._uprobes.probe_running(running)
+        opening += self._device.start(running)
+        opening += self._faults.start()
         return opening
 
     def launch(self, command: list[str]) -> subprocess.Popen[bytes]:
@@ -118,35 +127,41 @@ class LiveSensor:
         if not self._has_backlog and self._records.end() - self._records.position < BATCH_BYTES:
             self._waiter.poll(POLL_SECONDS)
         yield from self._batch()
+        yield from self._device.poll()
+        yield from self._faults.poll(self._has_backlog)
         yield from self._attachments.follow_driver()
         yield from self._after_backlog(self._survivors.due())
         # Behind a backlog, a dead process's last records may still be waiting.
         if time.monotonic() >= self._next_tick:
             yield from self._tick()
             if not self._has_backlog:
-                self._uprobes.forget_dead_processes()
+                yield from self._device.tick()
                 yield from self._folds.so_far(self._boot_time)
 
     def finish(self) -> Iterator[Record]:
         """Stops the programs, and yields all that they left."""
-        self._uprobes.stopped = True
+        self._device.stop()
         self._sensor.detach_all()
         yield from self._batch()
         while self._has_backlog:
             yield from self._batch()
         yield from self._folds.so_far(self._boot_time)
+        yield from self._device.finish()
+        yield from self._faults.finish()
         yield from self._survivors.due(is_last_call=True)
         yield from self._losses.new(self._texts.broken)
 
     def _batch(self) -> Iterator[Record]:
+        return self._faults.passing(self._kernel_batch())
+
+    def _kernel_batch(self) -> Iterator[Record]:
         """Each ring is read after those whose records its own may precede."""
         end = self._records.end()
         rare_end = self._rare.end()
         rare = self._rare.read(
             min(rare_end, self._rare.position + HELD_BYTES - self._merge.held_bytes)
         )
-        for chunk in self._chunks.read(self._chunks.end()):
-            self._images.add_chunk(chunk)
+        self._device.read_images()
         for sample in self._runtime_records.read(self._runtime_records.end()):
             yield from self._records_of(sample)
         for sample in rare:
@@ -201,11 +216,11 @@ class LiveSensor:
         elif kind == Kind.DRIVER_CLOSE:
             yield driver_samples.driver_close(sample, when)
         elif kind == Kind.PROCESS_EXIT:
-            self._uprobes.exited(pid)
+            yield from self._device.exited(pid, when)
             self._survivors.exited(pid)
             yield records.ProcessExit(when, pid)
-        elif kind == Kind.MODULE_LOAD:
-            yield self._images.module_load(sample, when, self._uprobes.describe)
+        elif kind in device.KINDS:
+            yield from self._device.records_of(sample, kind, when)
         elif text := self._texts.unpack(sample, when):
             yield from self._records_of_text(text)
 
@@ -216,16 +231,15 @@ class LiveSensor:
                 if self._starts.is_query(sample.start_id):
                     process.role = "host"
                 self._survivors.announced(sample.pid)
+                self._device.announced(process)
                 yield from self._starts.introduce(process)
                 yield process
             case Kind.RUNTIME:
                 yield from self._starts.began(sample)
             case Kind.ROOTFS:
                 yield self._starts.rootfs_found(sample)
-            case Kind.LIBCUDA_MAP:
-                yield from self._uprobes.probe_mapped(sample.pid, as_text(sample.path()))
-            case Kind.LIBCUDA_FORK:
-                self._uprobes.forked(sample.pid, sample.related_pid)
+            case kind if kind in device.TEXT_KINDS:
+                yield from self._device.records_of_text(sample)
             case _:
                 yield from self._hook_records.of(sample)
 

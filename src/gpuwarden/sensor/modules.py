@@ -1,30 +1,46 @@
-"""Joins each load call to the image that the kernel copied for it, and hashes that."""
+"""Joins each load call to the image that the kernel copied for it, and has that parsed."""
 
 import errno
 import os
 import time
-from collections.abc import Callable
-from typing import BinaryIO
+from collections.abc import Callable, Hashable
+from itertools import islice
+from typing import BinaryIO, NamedTuple, TypeVar
 
-from gpuwarden.host import gpu_images, libcuda
+from gpuwarden.gpucode.client import LARGEST_IMAGE, ImageParser
+from gpuwarden.host import gpu_images, procfs
 from gpuwarden.host.deadline import Deadline
 from gpuwarden.host.files import open_in_root
 from gpuwarden.host.gpu_images import Digest
+from gpuwarden.host.libcuda_calls import Action
 from gpuwarden.model.errors import reason
-from gpuwarden.model.records import ModuleLoad
+from gpuwarden.model.records import GpuCode, ModuleLoad
 from gpuwarden.model.text import as_text
 from gpuwarden.sensor import layouts
+from gpuwarden.sensor.provenance import Sources
+from gpuwarden.sensor.uprobes import Probe
+
+Result = TypeVar("Result")
 
 PENDING_BYTES = 32 << 20
 ENTRY_COST = 256  # so that tiny images count too
 PATH_LIMIT = 4096
+MAPPING_LIMIT = 16384
 # Reading from the workload holds up the ring, so it may take a quarter of the time.
 READ_SHARE = 0.25
 READ_BURST_SECONDS = 4.0
 
 
+class _Image(NamedTuple):
+    digest: Digest
+    data: bytes
+    is_late: bool
+
+
 class ModuleImages:
     def __init__(self) -> None:
+        self.parser = ImageParser()
+        self.sources = Sources(self._mappings)
         self._copies: dict[tuple[int, int], bytearray] = {}
         self._pending_bytes = 0
         self._deadline = Deadline()
@@ -44,30 +60,38 @@ class ModuleImages:
         while self._pending_bytes > PENDING_BYTES:
             self._take(next(iter(self._copies)))
 
-    def module_load(
-        self, sample: bytes, when: int, describe: Callable[[int], tuple[str, str]]
-    ) -> ModuleLoad:
-        time_ns, pid, _, address, probe, thread = layouts.LOAD.unpack(sample)
-        library, function = describe(probe)
+    def module_load(self, sample: bytes, when: int, probe: Probe, tenant: Hashable) -> ModuleLoad:
+        time_ns, pid, _, address, _, thread = layouts.LOAD.unpack(sample)
         copy = bytes(self._take((time_ns, thread)))
-        path, late = None, True
+        load = ModuleLoad(when, pid, probe.function, probe.library, None)
         try:
-            if function in libcuda.FILE_FUNCTIONS:
+            if probe.action == Action.LOAD_FILE:
                 name = _file_name(copy)
-                path = as_text(name)
-                digest = self._read_from_workload(lambda: _digest_file(pid, name, when))
-            elif copied := _digest_copy(copy):
-                digest, late = copied, False
+                load.provenance, load.source = "file", as_text(name)
+                load.path = load.source
+                image = self._read_from_workload(lambda: _read_file(pid, name, when))
             else:
-                digest = self._read_from_workload(
-                    lambda: _digest_process_memory(pid, address, copy)
+                load.provenance, load.source = self.sources.of(pid, thread, address)
+                image = _read_copy(copy) or self._read_from_workload(
+                    lambda: _read_process_memory(pid, address, copy)
                 )
         except OSError as error:
-            why = "the process or file had gone" if error.errno == errno.ENOENT else reason(error)
-            return ModuleLoad(when, pid, function, library, None, path=path, reason=why)
-        return ModuleLoad(when, pid, function, library, *digest, path=path, read_after_call=late)
+            is_gone = error.errno in (errno.ENOENT, errno.ESRCH)
+            load.reason = "the process or file had gone" if is_gone else reason(error)
+            return load
+        load.sha256, load.size, load.format = image.digest
+        load.read_after_call = image.is_late
+        if load.size > LARGEST_IMAGE:
+            load.code = GpuCode(load.sha256, reason="loads over 128 MiB are hashed, not parsed")
+        else:
+            load.code = self.parser.submit(load.sha256, image.data, tenant)
+        load.awaits_code = load.code is None
+        return load
 
-    def _read_from_workload(self, read: Callable[[], Digest]) -> Digest:
+    def _mappings(self, pid: int) -> list[procfs.Mapping]:
+        return self._read_from_workload(lambda: list(islice(procfs.mappings(pid), MAPPING_LIMIT)))
+
+    def _read_from_workload(self, read: Callable[[], Result]) -> Result:
         started = time.monotonic()
         earned = (started - self._refilled_at) * READ_SHARE
         self._read_seconds = min(READ_BURST_SECONDS, self._read_seconds + earned)
@@ -87,11 +111,12 @@ class ModuleImages:
         return copy
 
 
-def _digest_copy(copy: bytes) -> Digest | None:
+def _read_copy(copy: bytes) -> _Image | None:
     try:
-        return gpu_images.digest_image(lambda offset, size: copy[offset : offset + size])
+        digest = gpu_images.digest_image(lambda offset, size: copy[offset : offset + size])
     except OSError:
         return None
+    return _Image(digest, copy[: digest.size], is_late=False)
 
 
 def _file_name(copy: bytes) -> bytes:
@@ -101,23 +126,31 @@ def _file_name(copy: bytes) -> bytes:
     return name
 
 
-def _digest_file(pid: int, name: bytes, called_at: int) -> Digest:
+def _read_file(pid: int, name: bytes, called_at: int) -> _Image:
     cwd = os.readlink(b"/proc/%d/cwd" % pid)
     with open_in_root(pid, os.path.join(cwd, name)) as file:
-        digest = gpu_images.digest_bytes(_reader(file, 0), os.fstat(file.fileno()).st_size)
+        read = _reader(file, 0)
+        image = _with_bytes(gpu_images.digest_bytes(read, os.fstat(file.fileno()).st_size), read)
         if os.fstat(file.fileno()).st_ctime_ns > called_at:
             raise OSError(errno.ESTALE, "The file changed before it could be read")
-        return digest
+        return image
 
 
-def _digest_process_memory(pid: int, address: int, copy: bytes) -> Digest:
+def _read_process_memory(pid: int, address: int, copy: bytes) -> _Image:
     """Reads after the call, so whatever the kernel did copy serves to check that it is the same."""
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
         read = _reader(memory, address)
-        digest = gpu_images.digest_image(read)
+        image = _with_bytes(gpu_images.digest_image(read), read)
         if read(0, len(copy)) != copy:
             raise OSError(errno.ESTALE, "The image changed before it could be read")
-        return digest
+        return image
+
+
+def _with_bytes(digest: Digest, read: gpu_images.Read) -> _Image:
+    """The parser hashes these again, so it notices if they have changed in between."""
+    return _Image(
+        digest, read(0, digest.size) if digest.size <= LARGEST_IMAGE else b"", is_late=True
+    )
 
 
 def _reader(file: BinaryIO, base: int) -> gpu_images.Read:

@@ -2,26 +2,40 @@
 
 import errno
 import os
+import platform
+import re
+import resource
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from gpuwarden.host import libcuda, procfs
 from gpuwarden.host.deadline import Deadline
+from gpuwarden.host.exports import exported_functions
 from gpuwarden.host.files import open_regular
+from gpuwarden.host.libcuda_calls import (
+    LAST_ALWAYS_PROBED,
+    LOADS,
+    LOOK_UPS,
+    Action,
+    Call,
+    describe_call,
+)
 from gpuwarden.model.bounded import BoundedCache
 from gpuwarden.model.errors import reason
 from gpuwarden.model.records import Gap
 from gpuwarden.model.text import as_text
-from gpuwarden.sensor.layouts import U32
+from gpuwarden.sensor.layouts import U32, U64
+from gpuwarden.sensor.libcuda_layouts import FUNCTION_BITS, PROBE
 from gpuwarden.sensor.loader import Loaded
 
 LIBRARY_LIMIT = 128
+FEW_PROBES = 256
 LIBRARIES_PER_PROCESS = 4
 PROCESS_LIMIT = 65536
-NAME_LIMIT = 4096
-FUNCTION_BITS = 8
+NAME_LIMIT = 1024
+PROBES_PER_LIBRARY = 256  # libcuda 595 needs about 170
 LIBRARY_NUMBERS = 1 << 32 - FUNCTION_BITS
 
 LATE = Gap(
@@ -29,7 +43,23 @@ LATE = Gap(
     "so module loads in its first moments may be missing."
 )
 
+NO_NAMES = Gap(
+    "Launches have no kernel names: on this kernel, return probes crash processes under seccomp."
+)
+
 _FileKey = tuple[int, int]
+
+
+class Probe(NamedTuple):
+    library: str
+    function: str
+    action: Action
+
+
+class _Site(NamedTuple):
+    call: Call
+    function: str
+    offset: int
 
 
 @dataclass(slots=True)
@@ -41,22 +71,31 @@ class _Library:
 
 
 class Uprobes:
-    def __init__(self, loaded: Loaded) -> None:
-        self._sensor, self._program = loaded.object, loaded.uprobe_program
+    def __init__(self, loaded: Loaded, counts_work: bool) -> None:
+        self._sensor, self._load_program = loaded.object, loaded.uprobe_program
+        self._actions = {action for action in Action if counts_work or action <= LAST_ALWAYS_PROBED}
+        self._lacks_names = counts_work and return_probes_crash(
+            platform.machine(), platform.release()
+        )
+        if self._lacks_names:
+            self._actions -= set(LOOK_UPS)
         self._libraries: dict[_FileKey, _Library] = {}
         self._used_by: dict[int, set[_FileKey]] = {}
-        self._names: BoundedCache[int, str] = BoundedCache(NAME_LIMIT)
+        self._probes: BoundedCache[int, list[Probe]] = BoundedCache(NAME_LIMIT)
         self._numbers = count()
         self._deadline = Deadline()
         self._users = self._sensor.map("libcuda_users")
+        self._attached = 0
         self.stopped = False
 
-    def describe(self, probe: int) -> tuple[str, str]:
-        """The library and the function of a probe's cookie."""
+    def describe(self, probe: int) -> Probe:
         number, function = divmod(probe, 1 << FUNCTION_BITS)
-        return self._names.get(number) or "unknown", libcuda.LOAD_FUNCTIONS[function]
+        probes = self._probes.get(number)
+        return probes[function] if probes else Probe("unknown", "unknown", Action.LOAD_IMAGE)
 
     def probe_host(self) -> Iterator[Gap]:
+        if self._lacks_names:
+            yield NO_NAMES
         for path in libcuda.find_host_libcudas():
             try:
                 with open_regular(path) as file:
@@ -124,21 +163,38 @@ class Uprobes:
             raise OSError(errno.EMFILE, f"{LIBRARY_LIMIT} others are probed already")
         # The reader gets a descriptor of its own, since closing waits for a stalled read.
         path = f"/proc/self/fd/{file.fileno()}"
-        offsets = self._deadline.run(lambda: _offsets_in(path))
+        sites = self._deadline.run(lambda: _sites_in(path, self._actions))
         number = next(self._numbers) % LIBRARY_NUMBERS
-        self._names[number] = name
+        self._probes[number] = [Probe(name, site.function, site.call.action) for site in sites]
         library = _Library(name)
         try:
-            for function, offset in offsets.items():
-                cookie = number << FUNCTION_BITS | function
-                library.links.append(
-                    self._sensor.attach_uprobe(self._program, path, offset, cookie)
-                )
+            for index, site in enumerate(sites):
+                (cookie,) = U64.unpack(PROBE.pack(number << FUNCTION_BITS | index, *site.call, 0))
+                for program in self._programs(site.call.action):
+                    library.links.append(self._attach(program, path, site.offset, cookie))
         except OSError:
             self._detach(library)
             raise
         self._libraries[key] = library
         return library
+
+    def _programs(self, action: Action) -> tuple[str, ...]:
+        if action in LOADS:
+            return (self._load_program,)
+        if action in LOOK_UPS:
+            return ("on_look_up_return", "on_look_up")
+        return ("on_context_call",) if action <= LAST_ALWAYS_PROBED else ("on_gpu_work",)
+
+    def _attach(self, program: str, path: str, offset: int, cookie: int) -> int:
+        arguments = (program, path, offset, cookie, program == "on_look_up_return")
+        link = self._sensor.attach_uprobe(*arguments)
+        # Each probe holds two descriptors. The limit is raised only at need, since the command of
+        # `run` inherits it.
+        self._attached += 1
+        if self._attached == FEW_PROBES:
+            _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        return link
 
     def _detach(self, library: _Library) -> None:
         for link in library.links:
@@ -148,7 +204,7 @@ class Uprobes:
 def _open_mapped(pid: int) -> dict[_FileKey, tuple[BinaryIO, str]]:
     mappings = {
         mapping.path: mapping
-        for mapping in procfs.executable_mappings(pid)
+        for mapping in procfs.mappings(pid, only_executable=True)
         if libcuda.is_libcuda(mapping.path)
     }
     opened = {}
@@ -158,9 +214,26 @@ def _open_mapped(pid: int) -> dict[_FileKey, tuple[BinaryIO, str]]:
     return opened
 
 
-def _offsets_in(path: str) -> dict[int, int]:
+def _sites_in(path: str, actions: set[Action]) -> list[_Site]:
     with open(path, "rb") as file:
-        return libcuda.load_function_offsets(file)
+        functions = exported_functions(file.fileno(), libcuda.FUNCTION_PREFIX)
+    sites = sorted(
+        _Site(call, name, offset)
+        for name, offset in functions.items()
+        if (call := describe_call(name)) and call.action in actions
+    )
+    by_offset: dict[int, _Site] = {}  # so that aliases get one probe
+    for site in sites:
+        by_offset.setdefault(site.offset, site)
+    return list(by_offset.values())[:PROBES_PER_LIBRARY]
+
+
+def return_probes_crash(machine: str, release: str) -> bool:
+    """From 6.11 they return through a system call, which seccomp filtered until a later fix."""
+    version = tuple(int(number) for number in re.findall(r"\d+", release.partition("-")[0])[:3])
+    return machine == "x86_64" and (
+        (6, 11) <= version < (6, 12, 14) or (6, 13) <= version < (6, 13, 3)
+    )
 
 
 def _key_of(file: BinaryIO) -> _FileKey:
