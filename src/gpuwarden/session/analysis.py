@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Protocol
 
@@ -20,6 +21,8 @@ from gpuwarden.outputs.text import Text
 from gpuwarden.pipeline import Pipeline
 from gpuwarden.policy.rule import Rule
 from gpuwarden.policy.rules import load_rules, rule_files
+from gpuwarden.profiles.images import Profiles
+from gpuwarden.profiles.reading import load_profiles, profile_files
 from gpuwarden.session.settings import Setting
 from gpuwarden.sources import capture
 
@@ -52,12 +55,25 @@ class Options:
     rules: Annotated[
         list[Path], Setting("Add the rules in a YAML file or a folder.", "PATH", reloads=True)
     ] = field(default_factory=list)
+    profile: Annotated[
+        list[Path],
+        Setting(
+            "Report drift from the profiles in a file or folder, or from 'default'.",
+            "PATH",
+            words=("default",),
+            reloads=True,
+        ),
+    ] = field(default_factory=list)
     driver_version: Annotated[
         str | None, Setting("Decode for this driver, such as 580.126.20.", "V")
     ] = None
     fail_on: Annotated[
         Severity | None, Setting("Exit with status 3 after a finding of this severity or higher.")
     ] = None
+
+    @cached_property
+    def profiles(self) -> Profiles:
+        return load_profiles(self.profile)
 
     def checked_rules(
         self, *inputs: Path, record: Path | None = None, store: Path | None = None
@@ -67,11 +83,13 @@ class Options:
             raise UserError(
                 f"--driver-version takes a version like 580.126.20, not '{self.driver_version}'."
             )
+        read = [*inputs, *rule_files(self.rules), *profile_files(self.profile)]
         written = [path for path in (self.output, record, store) if path]
         for index, path in enumerate(written):
-            for other in (*written[index + 1 :], *inputs, *rule_files(self.rules)):
+            for other in (*written[index + 1 :], *read):
                 if _same_file(path, other):
                     raise UserError(f"{path} is named twice, and writing it would destroy it.")
+        _ = self.profiles
         return load_rules(self.rules)
 
 
@@ -116,6 +134,7 @@ class Analysis:
         output = _output(options, self._sink)
         self._output: Output = _Tee(output, service) if service else output
         self.pipeline = Pipeline(rules, self._output, options.events, options.driver_version)
+        self.pipeline.use_profiles(options.profiles)
         if self._capture:
             self._capture.empty()
             self._capture.write(capture.HEADER)

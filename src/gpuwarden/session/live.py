@@ -52,6 +52,9 @@ class SensorOptions:
     attach: Annotated[
         Attach, Setting("Use security hooks and driver probes where allowed, or never.")
     ] = Attach.DEEPEST
+    launches: Annotated[bool, Setting("Count kernel launches and copies, at a cost to each.")] = (
+        False
+    )
 
     def watch(self, scope: Scope, cgroup: Path | None, driver_version: str | None) -> Watch:
         for path in self.runtime_path:
@@ -61,7 +64,15 @@ class SensorOptions:
                 )
         stand_ins = nvidia.parse_stand_ins(self.device)
         deep = self.attach == Attach.DEEPEST
-        return Watch(scope, cgroup, stand_ins, list(self.runtime_path), driver_version, deep)
+        return Watch(
+            scope,
+            cgroup,
+            stand_ins,
+            list(self.runtime_path),
+            driver_version,
+            deep,
+            launches=self.launches,
+        )
 
 
 def run(command: list[str], options: Options, sensing: SensorOptions) -> int:

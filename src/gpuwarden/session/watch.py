@@ -104,6 +104,7 @@ class _Daemon:
             return
         self._rules = rules
         self._analysis.pipeline.replace_rules(rules)
+        self._analysis.pipeline.use_profiles(config.options.profiles)
         self._service.deliver_to(destinations)
         outcome = (
             f"Reloaded {counted(len(rules), 'rule')} and "
