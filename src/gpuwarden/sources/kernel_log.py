@@ -1,5 +1,6 @@
 """Reads the Xids in saved output of dmesg or journalctl, or in a syslog file."""
 
+import re
 from collections.abc import Iterator
 
 from gpuwarden.host.xid_lines import XidLines
@@ -11,6 +12,8 @@ from gpuwarden.sources.stream import Stream
 LINE_LIMIT = 16384
 SAMPLE_LINES = 200
 DRIVER_MARK, XID_MARK = "NVRM", "Xid ("
+# The journal's JSON gives a message that is not plain text as a list of bytes.
+_MENTIONS_DRIVER = re.compile(r"NVRM|\[ ?78, ?86, ?82, ?77,")
 
 NO_ZONE = Gap("This log's times name no zone, so they were read in this machine's. TZ sets it.")
 NO_CLOCK = Gap("Some Xids have no time that can be read, so no burst was looked for among them.")
@@ -36,7 +39,7 @@ def read_kernel_log(stream: Stream) -> Iterator[Record]:
     for number, text in enumerate(stream.lines(), 1):
         if margin is None and not text.isspace():
             margin = text[: len(text) - len(text.lstrip())]
-        if DRIVER_MARK not in text:
+        if not _MENTIONS_DRIVER.search(text):
             continue
         # A line that is indented further continues a message, which may quote any file's name.
         line = parse_line(text[:LINE_LIMIT].removeprefix(margin or "").rstrip())
@@ -47,7 +50,7 @@ def read_kernel_log(stream: Stream) -> Iterator[Record]:
             if line.clock is None:
                 yield NO_CLOCK
             yield xid
-        elif XID_MARK in text:
+        elif XID_MARK in text or XID_MARK in line.message:
             doubtful, first_doubtful = doubtful + 1, first_doubtful or number
     if doubtful:
         yield Loss("doubtful_xid_lines", doubtful)
