@@ -12,7 +12,8 @@ from gpuwarden.host import cgroups, gpu_users, nvidia, procfs
 from gpuwarden.model import devices
 from gpuwarden.model.bounded import BoundedCache
 from gpuwarden.model.errors import UserError
-from gpuwarden.model.records import Gap, Ioctl, Loss, ProcessExit, ProcessInfo, Record, Xid
+from gpuwarden.model.records import Gap, Ioctl, ProcessExit, ProcessInfo, Record, Xid
+from gpuwarden.sensor.fault_losses import lost
 from gpuwarden.sensor.layouts import Scope
 from gpuwarden.sensor.uvm import UvmConsumer
 from gpuwarden.sensor.xids import Xids
@@ -117,7 +118,7 @@ class Faults:
             elif len(self._held) < HELD_LIMIT:
                 self._held.append((now, record))
             else:
-                yield Loss("xids", 1)
+                yield lost("xids", 1)
         if self._uvm:
             yield from self._uvm.read()
 

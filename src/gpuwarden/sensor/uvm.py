@@ -16,8 +16,9 @@ from dataclasses import dataclass
 from gpuwarden.host import descriptors, gpu_users, nvidia
 from gpuwarden.model import devices
 from gpuwarden.model.errors import reason
-from gpuwarden.model.records import Gap, Loss, Record
+from gpuwarden.model.records import Gap, Record
 from gpuwarden.sensor import uvm_tracker
+from gpuwarden.sensor.fault_losses import lost
 from gpuwarden.sensor.uvm_tally import Tally
 from gpuwarden.sensor.uvm_tracker import NotAnAddressSpaceError, Tracker
 
@@ -75,7 +76,7 @@ class UvmConsumer:
             records, self._records = self._records, deque()
             losses, self._losses = self._losses, Counter()
         yield from records
-        yield from (Loss(cause, count) for cause, count in losses.items())
+        yield from (lost(cause, count) for cause, count in losses.items())
 
     def close(self) -> None:
         """What was left in the queues can still be read."""
@@ -186,7 +187,7 @@ class UvmConsumer:
 
     def _failed(self, why: str) -> None:
         note = Gap(f"The UVM events of a process could not be followed: {why}.")
-        self._put([note, Loss("uvm_untracked", 1)])
+        self._put([note, lost("uvm_untracked", 1)])
 
     def _put(self, records: list[Record]) -> None:
         with self._lock:

@@ -4,8 +4,9 @@ import struct
 import time
 from collections.abc import Callable, Iterator
 
-from gpuwarden.model.records import Loss, Record, UvmActivity, UvmFatalFault
+from gpuwarden.model.records import Record, UvmActivity, UvmFatalFault
 from gpuwarden.sensor import uvm_tracker
+from gpuwarden.sensor.fault_losses import lost
 from gpuwarden.sensor.uvm_tracker import ENTRY_SIZE
 
 # One kernel's threads fault within microseconds, and a new context takes far longer than this.
@@ -52,7 +53,7 @@ class Tally:
             sums.uuid = self._uuid_of(*gpus) if len(gpus) == 1 else None
             yield sums
         if dropped:
-            yield Loss("uvm_events", dropped)
+            yield lost("uvm_events", dropped)
 
     def _migrated(self, cause: int, source: int, destination: int, size: int) -> None:
         sums = self._sums

@@ -14,8 +14,9 @@ from typing import Any
 from gpuwarden.host import procfs
 from gpuwarden.host.xid_lines import PCI_ADDRESS, TEXT_LIMIT
 from gpuwarden.model.errors import UserError
-from gpuwarden.model.records import Gap, Loss, Record, Xid
+from gpuwarden.model.records import Gap, Record, Xid
 from gpuwarden.model.text import as_text
+from gpuwarden.sensor.fault_losses import lost
 
 TRACE_EVENT = "events/nvidia/nvidia_dev_xid"
 TRACE_BUFFER_KB = 32
@@ -65,8 +66,8 @@ class Tracepoint:
                 yield Xid(
                     time.time_ns(), None, "tracepoint", xid, pci, text, clock=time.monotonic_ns()
                 )
-            elif lost := _TRACE_LOSS.match(line):
-                yield Loss("xids", int(lost[1] or 1))
+            elif gap := _TRACE_LOSS.match(line):
+                yield lost("xids", int(gap[1] or 1))
 
     def close(self) -> None:
         os.close(self._pipe)
@@ -100,9 +101,9 @@ class Nvml:
     def read(self) -> Iterator[Record]:
         for _ in range(len(self._found)):
             yield self._found.popleft()
-        if lost := self._lost - self._lost_reported:
-            self._lost_reported += lost
-            yield Loss("xids", lost)
+        if count := self._lost - self._lost_reported:
+            self._lost_reported += count
+            yield lost("xids", count)
 
     def close(self) -> None:
         self._stopping.set()

@@ -8,8 +8,9 @@ import time
 from collections.abc import Iterator
 
 from gpuwarden.host.xid_lines import FIRST_USER_PRIORITY, XidLines, kmsg_record
-from gpuwarden.model.records import Loss, Record
+from gpuwarden.model.records import Record
 from gpuwarden.model.text import as_text
+from gpuwarden.sensor.fault_losses import lost
 
 KMSG = "/dev/kmsg"
 RECORD_SIZE = 8192
@@ -43,7 +44,7 @@ class Kmsg:
             if record is None:
                 return
             if self._sequence is not None and record.sequence > self._sequence + 1:
-                yield Loss("kernel_log", record.sequence - self._sequence - 1)
+                yield lost("kernel_log", record.sequence - self._sequence - 1)
             self._sequence = record.sequence
             message = record.message if record.is_kernels else ""
             if xid := self._lines.read(message, time.time_ns(), record.clock):
@@ -76,7 +77,7 @@ class SyslogCall:
             if anchor:
                 break
         if self._anchor and not anchor:
-            yield Loss("kernel_log", 1)
+            yield lost("kernel_log", 1)
         self._anchor = tail[-ANCHOR_SIZE:]
         yield from self._xids_in(as_text(news))
 

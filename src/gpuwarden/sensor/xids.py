@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from gpuwarden.host import nvidia, procfs
 from gpuwarden.host.xid_lines import XidLines
 from gpuwarden.model.errors import reason
-from gpuwarden.model.records import Attachment, Gap, Loss, Record, Xid
+from gpuwarden.model.records import Attachment, Gap, Record, Xid
+from gpuwarden.sensor.fault_losses import lost
 from gpuwarden.sensor.xid_feeds import Nvml, Tracepoint
 from gpuwarden.sensor.xid_log import KernelLog, open_kernel_log
 from gpuwarden.sensor.xid_merge import XidMerge
@@ -49,7 +50,7 @@ class Xids:
             xid.uuid = xid.uuid or self._lines.uuid_of(xid.pci or "")
             yield xid
         if self._merge.lost:
-            yield Loss("xids", self._merge.lost)
+            yield lost("xids", self._merge.lost)
             self._merge.lost = 0
 
     def close(self) -> None:
