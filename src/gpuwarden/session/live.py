@@ -12,10 +12,12 @@ from pathlib import Path
 from typing import Annotated
 
 from gpuwarden.driver.abi import implied_sizes
+from gpuwarden.driver.notable import notable_calls
 from gpuwarden.host import cgroups, nvidia, procfs, runtimes
 from gpuwarden.model.errors import UserError
 from gpuwarden.outputs.sink import ReaderGoneError
 from gpuwarden.sensor import loader
+from gpuwarden.sensor.faults import FaultOptions
 from gpuwarden.sensor.layouts import Scope
 from gpuwarden.sensor.live import LiveSensor
 from gpuwarden.sensor.tables import Watch
@@ -55,6 +57,15 @@ class SensorOptions:
     launches: Annotated[bool, Setting("Count kernel launches and copies, at a cost to each.")] = (
         False
     )
+    uvm: Annotated[
+        bool, Setting("Follow the faults and migrations of managed memory. Untried on a real GPU.")
+    ] = False
+    nvml: Annotated[
+        bool, Setting("Also take Xids from NVML, which keeps the driver from a reset or unload.")
+    ] = False
+
+    def open(self, watch: Watch) -> LiveSensor:
+        return LiveSensor(watch, implied_sizes, FaultOptions(self.uvm, self.nvml), notable_calls)
 
     def watch(self, scope: Scope, cgroup: Path | None, driver_version: str | None) -> Watch:
         for path in self.runtime_path:
@@ -83,7 +94,7 @@ def run(command: list[str], options: Options, sensing: SensorOptions) -> int:
     watch = sensing.watch(Scope.TREE, None, options.driver_version)
     if os.path.basename(program) in runtimes.NAMES:
         watch.runtimes.append(program)
-    with LiveSensor(watch, implied_sizes) as sensor:
+    with sensing.open(watch) as sensor:
         opening = sensor.start()
         analysis = Analysis(options, rules, use_stderr=True, record=sensing.record)
         analysis.feed(opening)

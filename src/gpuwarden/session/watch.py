@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from gpuwarden.daemon.endpoints import parse_address
 from gpuwarden.daemon.service import CaptureSettings, Service, StoreSettings, open_all
-from gpuwarden.driver.abi import implied_sizes
 from gpuwarden.model.errors import UserError
 from gpuwarden.model.records import Record, SourceInfo
 from gpuwarden.model.text import as_text, counted
@@ -43,7 +42,7 @@ def watch(path: Path | None, flags: Mapping[str, Any]) -> int:
     on_signals(STOP_SIGNALS, received.append, despite_nohup=config.is_daemon)
     with contextlib.ExitStack() as stack:
         service = stack.enter_context(_service(config)) if config.is_daemon else None
-        sensor = stack.enter_context(LiveSensor(wanted, implied_sizes))
+        sensor = stack.enter_context(config.sensing.open(wanted))
         opening = _named(sensor.start(), config.watching.node)
         analysis = Analysis(config.options, rules, record=config.sensing.record, service=service)
         watched = printable(str(wanted.cgroup or "this node"))
