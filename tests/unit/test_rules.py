@@ -1,11 +1,13 @@
 import pytest
-from ruamel.yaml import YAML
 
-from gpuwarden.driver.abi import abi_for
 from gpuwarden.model.errors import UserError
 from gpuwarden.model.events.driver import DriverIoctl
-from gpuwarden.model.events.hooks import HookExecuted
+from gpuwarden.model.events.hooks import HookExecuted, HookMounted
+from gpuwarden.policy.document import read_documents, read_own_documents
+from gpuwarden.policy.examples import run_examples
+from gpuwarden.policy.parser import parse_rule
 from gpuwarden.policy.rules import BUILT_IN, load_rules
+from gpuwarden.session.rule_names import unknown_names
 from tests.support import cli
 from tests.support.needs import FIXTURES
 
@@ -20,13 +22,15 @@ def load(tmp_path, text):
 
 @pytest.mark.parametrize("path", sorted(BUILT_IN.iterdir()), ids=lambda path: path.stem)
 def test_a_built_in_rule_is_complete(path):
-    # Loading has already run the examples.
-    rule = YAML(typ="safe").load(path)
+    (document,) = read_documents(path)
+    assert read_own_documents(path) == [document]
+    rule = document.plain()
+    results = list(run_examples(parse_rule(document), document.value["examples"]))
+    assert [result for result in results if result.problem] == []
+    assert list(unknown_names(parse_rule(document))) == []
     assert rule["id"] == path.stem
     assert all(rule[key] for key in ("title", "description", "advice"))
     assert all(rule["examples"][group] for group in ("match", "benign"))
-    known = {control.name for control in abi_for("580.126.20").table.controls.values()}
-    assert set(rule.get("match", {}).get("control", ())) <= known
 
 
 def test_version_1_rules_work():
@@ -56,6 +60,8 @@ def test_a_users_rule_replaces_the_built_in_one_of_its_id(tmp_path):
         ("{params.a: {prefix: x}}", False),
         ("{params.list: 3}", True),
         ("{params.nested: 3}", False),
+        ("{params.nested.x: 1}", True),
+        ("{status_id: {no_bits: 1}}", False),
     ],
 )
 def test_absent_and_unexpected_values_fail_every_comparison(tmp_path, match, expected):
@@ -75,6 +81,17 @@ def test_a_list_passes_if_one_item_does(tmp_path):
 def test_a_glob_spans_folders_and_minds_case(tmp_path, path, expected):
     rule = load(tmp_path, HEAD.format("hook.exec") + 'match: {path: {glob: "/a/*lib?.so*"}}')
     assert rule.matches(HookExecuted(path=path)) is expected
+
+
+def test_a_glob_of_many_stars_comes_to_an_end(tmp_path):
+    """A matcher that backtracks would try every way to place 400 letters among 4,096."""
+    rule = load(tmp_path, HEAD.format("hook.exec") + f'match: {{path: {{glob: "{"*a" * 400}*b"}}}}')
+    assert not rule.matches(HookExecuted(path="a" * 4096))
+
+
+def test_a_choice_of_any_listed_kind_is_taken(tmp_path):
+    rule = load(tmp_path, HEAD.format("hook.write, hook.mount") + "match: {operation: bind}")
+    assert rule.matches(HookMounted(operation="bind"))
 
 
 def test_a_value_is_never_expanded_again(tmp_path):
@@ -121,8 +138,23 @@ def test_a_value_is_never_expanded_again(tmp_path):
         (IOCTL_RULE + "escalate: {to: high, when: {nme: x}}", ":6: .*no field 'nme'"),
         ("\0", "not YAML text"),
         ("# nothing", "holds no rule"),
+        (IOCTL_RULE + "match: {request: {mask: 0xf0}}", ":6: 'mask' needs 'equals'"),
+        (IOCTL_RULE + "match: {request: {mask: 0xf0, equals: 1}}", "outside the mask"),
+        (IOCTL_RULE + "match: {request: {any_bits: 0}}", "at least one bit"),
+        (IOCTL_RULE + "match: {request: 0x" + "f" * 5000 + "}", "too large"),
+        (IOCTL_RULE + "match: {name: {glob: " + "a" * 1025 + "}}", "1,024 characters"),
+        (IOCTL_RULE + "count: 3", "needs 'within'"),
+        (IOCTL_RULE + "within: 3s", ":6: .*only with 'count' or 'sequence'"),
+        (IOCTL_RULE + "distinct: name", ":6: 'distinct' needs 'count'"),
+        (IOCTL_RULE + "count: 3\nper: pod\nwithin: 30", ":8: .*with a unit"),
+        (IOCTL_RULE + "count: 3\nper: pod\nwithin: 25h", ":8: .*1ms to 24h"),
+        (IOCTL_RULE + "count: 3\nper: pods\nwithin: 1s", ":7: .*did you mean 'pod'"),
+        (IOCTL_RULE + "count: 10001", ":6: .*1 to 10,000"),
+        (IOCTL_RULE + "sequence: []", ":4: .*belongs to a step"),
+        (IOCTL_RULE.replace("hello", '"{step2.name}"'), ":5: .*no step 2"),
+        (IOCTL_RULE + "action: block", ":6: .*use one of alert, deny, kill"),
     ],
-    ids=range(30),
+    ids=range(45),
 )
 def test_mistakes_are_named(tmp_path, text, complaint):
     with pytest.raises(UserError, match=complaint) as error:

@@ -1,5 +1,6 @@
 """Reads YAML into plain values that remember where they stood, for errors with a line."""
 
+import codecs
 import difflib
 import re
 import warnings
@@ -106,10 +107,12 @@ def read_documents(path: Path, what: str = "rule") -> list[Node]:
 
 def parse_documents(data: bytes, path: Path) -> list[Node]:
     # Imported here, since a start with only the built-in rules needs none of it.
-    from ruamel.yaml import YAML
     from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-    yaml = YAML(typ="safe", pure=True)
+    from gpuwarden.policy.bounded_yaml import bounded_yaml
+
+    yaml = bounded_yaml(str(path), DEPTH_LIMIT, VALUE_LIMIT)
+    data = data.replace(b"\n" + codecs.BOM_UTF8, b"\n")  # files joined with cat keep their marks
     try:
         with warnings.catch_warnings(action="ignore"):  # such as for an anchor that is used again
             roots = list(yaml.compose_all(data))

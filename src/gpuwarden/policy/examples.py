@@ -53,14 +53,14 @@ def _events(rule: Rule, example: Node) -> Iterator[Event]:
 
 
 def _event(example: Node, kind: str) -> Event:
-    _check_keys(example, type_of(kind), f"this example is not a {kind} event: it")
+    _check_keys(example, type_of(kind), f"this example is not a {kind} event: it", "kind", "at")
     try:
         return msgspec.convert(example.plain(), EVENT_TYPES[kind])
     except msgspec.ValidationError as error:
         raise example.error(f"this example is not a {kind} event ({error}).") from error
 
 
-def _check_keys(node: Node, info: inspect.Type, what: str) -> None:
+def _check_keys(node: Node, info: inspect.Type, what: str, *more_keys: str) -> None:
     """msgspec lets some structs pass over a misspelt key, and suggests no other."""
     if isinstance(info, inspect.UnionType):
         for option in info.types:
@@ -70,5 +70,5 @@ def _check_keys(node: Node, info: inspect.Type, what: str) -> None:
             _check_keys(item, info.item_type, what)
     elif isinstance(info, inspect.StructType) and isinstance(node.value, dict):
         types = {field.encode_name: field.type for field in info.fields}
-        for key, child in node.mapping(what, types).items():
+        for key, child in node.mapping(what, [*types, *more_keys]).items():
             _check_keys(child, types[key], f"the example's '{key}'")

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,7 +45,7 @@ def read_rules(paths: Iterable[Path] = ()) -> RuleSet:
 
     A rule's examples are for the rule as written, and an override's for the rule as it ends up.
     """
-    built_in, built_in_examples = _parsed(_documents([BUILT_IN], read_own_documents))
+    built_in, built_in_examples = _built_in()
     documents = _documents(paths, read_documents)
     overrides = [document for document in documents if is_override(document)]
     own, own_examples = _parsed([document for document in documents if not is_override(document)])
@@ -66,6 +67,12 @@ def rule_files(paths: Iterable[Path]) -> list[Path]:
     return list(
         {os.path.realpath(file): file for path in paths for file in _files_in(path)}.values()
     )
+
+
+@cache
+def _built_in() -> tuple[dict[str, Rule], list[Examples]]:
+    """Read once, so that a reload after an upgrade gives this code no later release's rules."""
+    return _parsed(_documents([BUILT_IN], read_own_documents))
 
 
 def _documents(paths: Iterable[Path], read: Callable[[Path], list[Node]]) -> list[Node]:
