@@ -6,12 +6,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support import cli, nvidia
+from tests.support import cli, cudart, gpu_code, nvidia
 from tests.support.containers import one_after_another
 from tests.support.programs import compiled
 
 pytestmark = [pytest.mark.kernel, pytest.mark.whole_node]
 ALLOCATION = 96 << 20  # as in cuda_client.c
+FATBINS = {535: "turing", 595: "turing"}
 UUID = f"GPU-{nvidia.gpu_uuid()}"
 
 
@@ -24,10 +25,15 @@ def run_of(folder):
         if branch == 535:
             query = "--query-gpu=name,uuid,driver_version,memory.total"
             commands += [[*nvidia.nvidia_smi(), query, "--format=csv,noheader"]]
+        fatbin = gpu_code.SAMPLES / f"{FATBINS[branch]}.fatbin"
+        commands[:0] = [
+            [cudart.client(name), fatbin, "fills_local"] for name in cudart.CLIENTS[branch]
+        ]
         workload = [*cli.AS_NOBODY, *one_after_another(*commands)]
         environment = os.environ | {"CUDA_MPS_PIPE_DIRECTORY": str(folder)}
+        environment["LD_LIBRARY_PATH"] = str(library.parent)
         with nvidia.stand_in(nvidia.version_of(library)):
-            report = cli.run(workload, env=environment)
+            report = cli.run(workload, "--launches", env=environment)
             journal = nvidia.journal()
         lines = report.process.stdout.splitlines()
         printed = dict(line.split("=") for line in lines if "=" in line)

@@ -9,7 +9,10 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
+
+#define BURST 2500
 
 typedef int function(void *, const void *, long, long, long, long, long, long);
 
@@ -31,7 +34,7 @@ static char *contents(const char *path, int map)
 	if (map) // and so not resident
 		return mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, file, 0);
 
-	char *bytes = malloc(status.st_size + 8);
+	char *bytes = malloc(status.st_size + 16);
 
 	strcpy(bytes + status.st_size + 1, "secret");
 	bytes[status.st_size] = 0;
@@ -43,10 +46,24 @@ static void *load(void *path)
 	return dlopen(path, RTLD_NOW);
 }
 
+// Prints the milliseconds that it took. A probe is a breakpoint in the function's first instruction.
+static void wait_for_probe(const char *name, const struct timespec *since)
+{
+	volatile uint32_t *code = dlsym(library, name);
+	struct timespec now;
+
+	for (int i = 0; i < 600000 && (*code & 0xff) != 0xcc && *code != 0xd42000a0; i++)
+		usleep(100);
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	printf("%f\n", (now.tv_sec - since->tv_sec) * 1e3 + (now.tv_nsec - since->tv_nsec) / 1e6);
+}
+
 int main(int count, char **words)
 {
+	struct timespec mapping_began;
 	pthread_t thread;
 
+	clock_gettime(CLOCK_MONOTONIC, &mapping_began);
 	// Any thread may be the one that maps it.
 	pthread_create(&thread, NULL, load, words[1]);
 	pthread_join(thread, &library);
@@ -56,6 +73,15 @@ int main(int count, char **words)
 		if (!strcmp(step, "wait-for")) {
 			while (stat(operand, &(struct stat){}))
 				usleep(20000);
+		} else if (!strcmp(step, "wait-for-probe")) {
+			wait_for_probe(operand, &mapping_began);
+		} else if (!strcmp(step, "burst")) { // distinct images, each with its number at its end
+			char *image = contents(operand, 0);
+
+			for (int number = 0; number < BURST; number++) {
+				sprintf(strrchr(image, '/') + 1, "%d", number);
+				call("cuModuleLoadData", image);
+			}
 		} else if (!strcmp(step, "fork-and-exit")) {
 			if (fork())
 				return 0;

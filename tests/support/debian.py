@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.needs import CACHE, program
+from tests.support.needs import CACHE, locked, program
 
 STATE = CACHE / "apt"
 KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
@@ -76,11 +76,14 @@ def unpack(packages, target):
 def cached(name, fill):
     """A folder in the cache that `fill` has completed."""
     folder = CACHE / name
-    if not (folder / ".complete").exists():
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
-        fill(folder)
-        (folder / ".complete").touch()
+    if (folder / ".complete").exists():
+        return folder
+    with locked(name):
+        if not (folder / ".complete").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir(parents=True)
+            fill(folder)
+            (folder / ".complete").touch()
     return folder
 
 

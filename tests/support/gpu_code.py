@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import struct
 import zipfile
 
@@ -24,6 +25,12 @@ FLAGS = {None: 0x11, "lz4": 0x2011, "zstd": 0x8011}
 
 def sample(name):
     return (SAMPLES / f"{name}.fatbin").read_bytes()
+
+
+def listed_by_cuobjdump(name):
+    """The kernels' names and the targets of a sample."""
+    listing = (SAMPLES / f"{name}.cuobjdump").read_text()
+    return set(re.findall(r"Function (\S+):", listing)), set(re.findall(r"arch = (\S+)", listing))
 
 
 def entry(payload, kind="cubin", compression=None, plain_size=0):

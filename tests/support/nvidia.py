@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from demo.bundles import find_program
-from tests.support import debian
+from tests.support import cudart, debian
 from tests.support.needs import program
 
 # What the stand-in says of itself. tests/guest/driver/ has the same values.
@@ -74,6 +74,8 @@ def fetch_all():
     """Fills the cache, which a guest cannot do."""
     for branch in BRANCHES:
         libcuda(branch)
+        for name in cudart.CLIENTS[branch]:
+            cudart.client(name)
     nvidia_smi()
 
 

@@ -3,21 +3,27 @@
 A new libcuda goes unprobed until this returns. pyelftools needs tens of milliseconds for it.
 """
 
+import contextlib
 import errno
 import os
 import struct
+from collections.abc import Iterable, Iterator
 
-TABLE_LIMIT = 4 << 20  # libcuda's have about 20 KiB
+TABLE_LIMIT = 4 << 20  # libcuda's largest has 1.4 MiB
 NAME_LIMIT = 64
 ELF64_LITTLE_ENDIAN = b"\x7fELF\2\1"
 PT_LOAD, PT_DYNAMIC = 1, 2
 DT_HASH, DT_STRTAB, DT_SYMTAB, DT_STRSZ, DT_GNU_HASH = 4, 5, 6, 10, 0x6FFFFEF5
+DT_RELA, DT_RELASZ = 7, 8
 STT_FUNC = 2
+READ_ONLY = 4
+SEARCH_LIMIT = 32 << 20
+SEARCH_STEP = 1 << 18
 SEGMENT_LIMIT = 64
 SYMBOL_LIMIT = 16384
 
 _HEADER = struct.Struct("<6s26xQ16xH")
-_SEGMENT = struct.Struct("<I4xQQ8xQ16x")
+_SEGMENT = struct.Struct("<IIQQ8xQ16x")
 _TAG = struct.Struct("<QQ")
 _SYMBOL = struct.Struct("<IBxHQ8x")
 _WORD = struct.Struct("<I")
@@ -25,9 +31,21 @@ _WORD = struct.Struct("<I")
 
 def exported_functions(descriptor: int, prefix: bytes) -> dict[str, int]:
     """File offsets by name."""
-    try:
+    with _refusing_malformed():
         return _Library(descriptor).functions(prefix)
-    except (struct.error, LookupError, ValueError, OverflowError) as error:
+
+
+def table_functions(descriptor: int, table_id: bytes, slots: Iterable[int]) -> dict[int, int]:
+    """File offsets by slot, in a table that the library lists after a pointer to its id."""
+    with _refusing_malformed():
+        return _Library(descriptor).table(table_id, slots)
+
+
+@contextlib.contextmanager
+def _refusing_malformed() -> Iterator[None]:
+    try:
+        yield
+    except (struct.error, LookupError, ValueError, TypeError, OverflowError) as error:
         raise OSError(errno.ENOEXEC, "It is not a well-formed 64-bit shared library") from error
 
 
@@ -38,8 +56,9 @@ class _Library:
         if magic != ELF64_LITTLE_ENDIAN or count > SEGMENT_LIMIT:
             raise ValueError
         segments = list(_SEGMENT.iter_unpack(self._read(table_at, count * _SEGMENT.size)))
-        self._loaded = [segment[1:] for segment in segments if segment[0] == PT_LOAD]
-        _, _, address, size = [segment for segment in segments if segment[0] == PT_DYNAMIC][-1]
+        self._loaded = [segment[2:] for segment in segments if segment[0] == PT_LOAD]
+        self._constants = [each[2:] for each in segments if each[:2] == (PT_LOAD, READ_ONLY)]
+        *_, address, size = [segment for segment in segments if segment[0] == PT_DYNAMIC][-1]
         self._tags: dict[int, int] = {}
         for tag, value in _TAG.iter_unpack(self._at(address, size)):
             if not tag:
@@ -57,6 +76,25 @@ class _Library:
             for at, kind, section, address in _SYMBOL.iter_unpack(symbols)
             if section and kind & 0xF == STT_FUNC and names.startswith(prefix, at)
         }
+
+    def table(self, table_id: bytes, slots: Iterable[int]) -> dict[int, int]:
+        id_at = self._find_constant(table_id)
+        if id_at is None:
+            return {}
+        # A pointer's value is in its relocation: the place, a type, and the address.
+        relocations = self._at(self._tags[DT_RELA], self._tags[DT_RELASZ])
+        words = memoryview(relocations).cast("Q")
+        places, targets = words[0::3].tolist(), words[2::3].tolist()
+        table = targets[places.index(places[targets.index(id_at)] + 8)]
+        return {slot: self._offset(targets[places.index(table + 8 * slot)]) for slot in slots}
+
+    def _find_constant(self, wanted: bytes) -> int | None:
+        offset, start, size = self._constants[-1]
+        for at in range(0, min(size, SEARCH_LIMIT), SEARCH_STEP):
+            piece = os.pread(self._descriptor, SEARCH_STEP + len(wanted), offset + at)
+            if (found := piece.find(wanted)) >= 0:
+                return int(start + at + found)
+        return None
 
     def _symbol_count(self) -> int:
         if DT_GNU_HASH not in self._tags:

@@ -38,6 +38,10 @@ class Call(NamedTuple):
     unit: int = 1  # bytes for each one of the size
 
 
+# CUDA 11's runtime loads its code through this private table, whose functions have no symbols.
+RUNTIME_TABLE = bytes.fromhex("6bd5fb6c5bf4e74a8987d93912fd9df9")
+RUNTIME_LOAD_SLOTS = (1, 6, 8)
+
 # Each version and each stream mode is a function of its own, at its own address.
 _SUFFIXES = re.compile(r"(_v\d+)?(_pt(ds|sz))?$")
 _CALLS = {

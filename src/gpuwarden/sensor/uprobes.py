@@ -1,5 +1,6 @@
 """Keeps uprobes on every libcuda in use, and on none that is no longer."""
 
+import contextlib
 import errno
 import os
 import platform
@@ -12,12 +13,14 @@ from typing import BinaryIO, NamedTuple
 
 from gpuwarden.host import libcuda, procfs
 from gpuwarden.host.deadline import Deadline
-from gpuwarden.host.exports import exported_functions
+from gpuwarden.host.exports import exported_functions, table_functions
 from gpuwarden.host.files import open_regular
 from gpuwarden.host.libcuda_calls import (
     LAST_ALWAYS_PROBED,
     LOADS,
     LOOK_UPS,
+    RUNTIME_LOAD_SLOTS,
+    RUNTIME_TABLE,
     Action,
     Call,
     describe_call,
@@ -216,14 +219,18 @@ def _open_mapped(pid: int) -> dict[_FileKey, tuple[BinaryIO, str]]:
 
 def _sites_in(path: str, actions: set[Action]) -> list[_Site]:
     with open(path, "rb") as file:
-        functions = exported_functions(file.fileno(), libcuda.FUNCTION_PREFIX)
-    sites = sorted(
-        _Site(call, name, offset)
-        for name, offset in functions.items()
-        if (call := describe_call(name)) and call.action in actions
-    )
+        sites = [
+            _Site(call, name, offset)
+            for name, offset in exported_functions(file.fileno(), libcuda.FUNCTION_PREFIX).items()
+            if (call := describe_call(name)) and call.action in actions
+        ]
+        # A libcuda that is laid out otherwise keeps its other probes; gpu.code_unseen then tells.
+        with contextlib.suppress(OSError):
+            slots = table_functions(file.fileno(), RUNTIME_TABLE, RUNTIME_LOAD_SLOTS)
+            load = Call(Action.LOAD_IMAGE)
+            sites += [_Site(load, f"runtime table, slot {n}", at) for n, at in slots.items()]
     by_offset: dict[int, _Site] = {}  # so that aliases get one probe
-    for site in sites:
+    for site in sorted(sites):
         by_offset.setdefault(site.offset, site)
     return list(by_offset.values())[:PROBES_PER_LIBRARY]
 

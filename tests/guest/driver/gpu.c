@@ -211,6 +211,25 @@ static u32 get_pci_ids(struct request *request)
 	return NV_OK;
 }
 
+// These three have no public layout. CUDA's runtimes 11 and 12 give up if they come back empty.
+static u32 get_clock_domains(struct request *request)
+{
+	((u32 *)request->block)[0] = 0x03fc007f;
+	return NV_OK;
+}
+
+static u32 get_clock_kinds(struct request *request)
+{
+	((u32 *)request->block)[1] = 0xd;
+	return NV_OK;
+}
+
+static u32 get_clock_rates(struct request *request)
+{
+	memcpy(request->block, (u32[]){ 0, 2, 1, 1, 1, 100, 4, 16, 1, 100 }, 40);
+	return NV_OK;
+}
+
 struct masks { u32 route[4], first, second; };
 
 static u32 get_gpc_mask(struct request *request)
@@ -304,12 +323,16 @@ const struct control gpu_controls[] = {
 	{ 0x2080182a }, // PCIe atomics
 	{ 0x2080182b }, // chip-to-chip links
 	{ 0x2080200a }, // boost
-	{ 0x2080220c }, // release the watchdog
+	{ 0x20802209 }, // the state of the watchdog
+	{ 0x2080220c }, // release it
 	{ 0x20802210 }, // disable it
 	{ 0x20802a0a, 68, get_copy_engines },
 	{ 0x20803002 }, // NVLink
 	{ 0x20803601 }, // firmware features
 	{ 0x20803801 }, // floor sweeping
+	{ 0x20809001, 8, get_clock_domains },
+	{ 0x20809009, 8, get_clock_kinds },
+	{ 0x20809064, 40, get_clock_rates },
 	{ 0xa06c0101 }, // schedule a channel group
 	{ 0xa06c0103 }, // its time slice
 	{ 0xa06c0105 }, // preempt it
