@@ -113,6 +113,7 @@ def _drifted(
         container=event.container,
         gpu=event.gpu,
         count=event.count,
+        verdict=event.verdict,
         profile=profile.name,
         section=section,
         item=item,

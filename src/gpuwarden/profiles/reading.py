@@ -48,7 +48,7 @@ def profile_files(paths: Iterable[Path]) -> list[Path]:
 
 
 def read_profiles(path: Path) -> list[Profile]:
-    profiles = [profile_in(document) for document in read_documents(path)]
+    profiles = [profile_in(document) for document in read_documents(path, "profile")]
     if not profiles:
         raise UserError(f"{path} holds no profile.")
     return profiles
