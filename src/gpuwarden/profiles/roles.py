@@ -111,10 +111,11 @@ _NO_MERE_QUESTION = re.compile(r"_(SET|DIAG|NVD|VGPU|COMPBITCOPY)_")
 
 def operation_of(event: DriverIoctl) -> Operation | None:
     """None if the call carries a class or control that is not known."""
+    number = event.number & 0xFFFFFFFF  # a capture can hold any
     if devices.is_uvm(event.device):
-        return Operation("uvm", event.number, event.name, event.privilege)
+        return Operation("uvm", number, event.name, event.privilege)
     if event.number not in CARRIERS or event.payload == "not_recorded":
-        return Operation("escape", event.number, event.name, "user")
+        return Operation("escape", number, event.name, "user")
     if event.control_id is not None:
         return Operation("control", event.control_id, event.control, event.privilege)
     if event.class_id is not None:

@@ -12,6 +12,9 @@ from gpuwarden.model.errors import UserError, reason
 CHUNK_SIZE = 1 << 16
 LINE_LIMIT = 1 << 20
 STANDARD_INPUT = Path("-")
+# A file of one log line, repeated, reaches about 300. Only runs of a few bytes reach 1,000.
+RATIO_LIMIT = 500
+FREE_BYTES = 1 << 20
 GZIP_MAGIC = b"\x1f\x8b"
 GZIP_WINDOW = 16 + zlib.MAX_WBITS
 
@@ -84,14 +87,22 @@ class Stream:
         if not first.startswith(GZIP_MAGIC):
             yield from chain([first], chunks)
             return
-        inflater = zlib.decompressobj(GZIP_WINDOW)
+        inflater, unpacked = zlib.decompressobj(GZIP_WINDOW), 0
         try:
             for data in chain([first], chunks):
                 while data := data.lstrip(b"\0") if inflater.eof else data:
                     if inflater.eof:
                         inflater = zlib.decompressobj(GZIP_WINDOW)
-                    yield inflater.decompress(data, CHUNK_SIZE)
-                    data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+                    chunk = inflater.decompress(data, CHUNK_SIZE)
+                    rest = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+                    unpacked += len(chunk)
+                    if unpacked > FREE_BYTES + RATIO_LIMIT * (self.bytes_read - len(rest)):
+                        raise UserError(
+                            f"{self.name} unpacks to more than {RATIO_LIMIT} times its size, which "
+                            "no real log does; if you trust it, unpack it first."
+                        )
+                    yield chunk
+                    data = rest
             yield inflater.flush()
         except zlib.error as error:
             raise UserError(f"{self.name} is damaged: its gzip data does not unpack.") from error
