@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Self
 
-from gpuwarden.host import cgroups, procfs
+from gpuwarden.host import cgroups, portable, procfs
 from gpuwarden.model import records
 from gpuwarden.model.errors import UserError, reason
 from gpuwarden.model.records import Record
@@ -111,7 +111,7 @@ class LiveSensor:
     def launch(self, command: list[str]) -> subprocess.Popen[bytes]:
         """Starts a command that the kernel follows from its first instruction."""
         lineages = self._sensor.map("lineages")
-        own_task = os.pidfd_open(os.getpid())
+        own_task = portable.pidfd_open(os.getpid())
         try:
             launcher = layouts.LINEAGE.pack(0, 0, layouts.Role.LAUNCHER, 0, 0, 0)
             lineages.update(U32.pack(own_task), launcher)

@@ -59,10 +59,14 @@ class Grant(Struct, kw_only=True, forbid_unknown_fields=True, gc=False):
 
 
 class DriverOpened(Event, kw_only=True, tag="driver.open"):
+    """A process opened one of the driver's devices."""
+
     device: str = ""
 
 
 class DriverIoctl(Event, kw_only=True, tag="driver.ioctl"):
+    """A call to the driver, with its answer."""
+
     device: str = ""
     request: int = 0
     number: int = 0
@@ -91,6 +95,8 @@ class DriverIoctl(Event, kw_only=True, tag="driver.ioctl"):
 
 
 class DriverBurst(Event, kw_only=True, tag="driver.burst"):
+    """Many different bad calls came in a short time."""
+
     pattern: Pattern = "fuzzing"
     distinct_calls: int = 0
     window_seconds: int = 0
@@ -103,11 +109,15 @@ class ContextEvent(Event, kw_only=True):
 
 
 class ContextCreated(ContextEvent, kw_only=True, tag="gpu.context_create"):
+    """The first compute object was made under a channel group or a lone channel."""
+
     libcuda: bool | None = None
     graphics: bool = False
 
 
 class ContextDestroyed(ContextEvent, kw_only=True, tag="gpu.context_destroy"):
+    """A context ended."""
+
     cause: Cause = "freed"
 
 
@@ -119,11 +129,15 @@ class MemoryEvent(Event, kw_only=True):
 
 
 class MemoryAllocated(MemoryEvent, kw_only=True, tag="gpu.memory_alloc"):
+    """The driver allocated memory. CUDA sub-allocates, so this is not each cudaMalloc."""
+
     location: Location | None = None
     reserved: int = 0
 
 
 class MemoryShared(MemoryEvent, kw_only=True, tag="gpu.memory_share"):
+    """An object was duplicated, exported, imported, or opened to others by a grant."""
+
     operation: Literal["duplicate", "export", "import", "grant"] = "duplicate"
     via: Literal["handle", "fd", "dma_buf", "fabric"] = "handle"
     peer: Party | None = None
