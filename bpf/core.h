@@ -111,6 +111,16 @@ INLINE bool in_scope(const struct lineage *lineage)
 
 #define PID_NAMESPACE_LEVELS 33
 
+// The process id at one level, or 0 if that is not the monitor's.
+GLOBAL int pid_at_level(u64 pid_address, u64 level)
+{
+	struct upid *number = (void *)pid_address + FIELD_OFFSET(struct pid, numbers) + level * sizeof(struct upid);
+
+	if (level > READ((struct pid *)pid_address, level))
+		return -1;
+	return READ(READ(number, ns), ns.inum) == settings.pid_namespace ? READ(number, nr) : 0;
+}
+
 // A task's process id as the monitor's /proc knows it.
 GLOBAL int visible_pid(u64 task_address)
 {
@@ -120,18 +130,13 @@ GLOBAL int visible_pid(u64 task_address)
 		return READ(task, tgid);
 
 	struct pid *pid = READ(READ(task, group_leader), thread_pid);
-	struct upid *numbers = (void *)pid + FIELD_OFFSET(struct pid, numbers);
-	u32 level = READ(pid, level);
 
 	NO_UNROLL
-	for (u32 i = 0; i < PID_NAMESPACE_LEVELS; i++) {
-		struct upid *number = (void *)numbers + i * sizeof(struct upid);
+	for (u32 level = 0; level < PID_NAMESPACE_LEVELS; level++) {
+		int number = pid_at_level((u64)pid, level);
 
-		OPAQUE(level); // or both bounds are merged into one that Linux 6.1 cannot follow
-		if (i > level)
-			break;
-		if (READ(READ(number, ns), ns.inum) == settings.pid_namespace)
-			return READ(number, nr);
+		if (number)
+			return number > 0 ? number : 0;
 	}
 	return 0;
 }

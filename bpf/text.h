@@ -116,20 +116,38 @@ INLINE void append_mark(struct text_record *record, enum text_tag tag)
 #define CGROUP_STEPS 256
 #define CGROUP_NAMED_LEVELS 16
 
-// Only the levels near the root are named: a workload may own, and name, those below its own.
-GLOBAL int append_cgroup(struct text_record *record, u64 cgroup_address)
+struct climb {
+	u64 cgroup;
+};
+
+// Goes to the parent if the cgroup lies below `level`, and names it first if there is a record.
+GLOBAL int climb_step(struct climb *climb, struct text_record *record, int level)
 {
-	struct cgroup *cgroup = (void *)cgroup_address;
+	if (!climb)
+		return false;
+
+	struct cgroup *cgroup = (void *)climb->cgroup;
+
+	if (READ(cgroup, level) <= level)
+		return false;
+	append_string(record, TEXT_CGROUP, (u64)READ(READ(cgroup, kn), name), KERNEL_MEMORY);
+	climb->cgroup = (u64)READ(READ(cgroup, self.parent), cgroup);
+	return true;
+}
+
+// Only the levels near the root are named: a workload may own, and name, those below its own.
+INLINE void append_cgroup(struct text_record *record, u64 cgroup)
+{
+	struct climb climb = { cgroup };
 
 	NO_UNROLL
-	for (int i = 0; i < CGROUP_STEPS && READ(cgroup, level) > CGROUP_NAMED_LEVELS; i++)
-		cgroup = READ(READ(cgroup, self.parent), cgroup);
+	for (int i = 0; i < CGROUP_STEPS; i++)
+		if (!climb_step(&climb, NULL, CGROUP_NAMED_LEVELS))
+			break;
 	NO_UNROLL
-	for (int i = 0; i < CGROUP_NAMED_LEVELS && READ(cgroup, level) > 0; i++) {
-		append_string(record, TEXT_CGROUP, (u64)READ(READ(cgroup, kn), name), KERNEL_MEMORY);
-		cgroup = READ(READ(cgroup, self.parent), cgroup);
-	}
-	return 0;
+	for (int i = 0; i < CGROUP_NAMED_LEVELS; i++)
+		if (!climb_step(&climb, record, 0))
+			break;
 }
 
 // A cursor over the argument or environment strings of a new program.
