@@ -1,9 +1,11 @@
 """Measures what 200 more rules that match nothing cost a replay, as a ratio of CPU times.
 
-Usage: .venv/bin/python bench/rules.py CAPTURE_OR_LOG...
+Usage: .venv/bin/python bench/rules.py [CAPTURE_OR_LOG]...
 
 The files' records are written as one capture, again and again up to 50,000 records, and that is
-replayed in this process. The status is 1 if any sort of rule costs more than 20%.
+replayed in this process. Every tenth record is a hook's open of a path that never comes again. The
+default file is a real CUDA program's log in GPUWARDEN_TEST_DATA. The status is 1 if any sort of rule
+costs more than 20%.
 """
 
 import json
@@ -36,6 +38,7 @@ SORTS: dict[str, Callable[[int], dict[str, object]]] = {
         "match": {"name": "NV_ESC_RM_CONTROL", "outcome": "succeeded", "control_id": 0x7F0000 + n},
     },
     "glob": lambda n: {"events": CALL + FILES, "match": {"process.exe": {"glob": f"*/mine{n}*"}}},
+    "path": lambda n: {"events": FILES, "match": {"path": {"glob": f"*/lib/*mine{n}*.so"}}},
     "either": lambda n: {
         "events": CALL,
         "match": {"any": [{"control": {"prefix": f"X{n}"}}, {"class": {"contains": f"X{n}"}}]},
@@ -48,7 +51,9 @@ SORTS: dict[str, Callable[[int], dict[str, object]]] = {
     "threshold": lambda n: {
         "events": CALL,
         "match": {"status_id": 0x7000 + n},
-        "count": 5, "within": "10s", "per": "container",
+        "count": 5,
+        "within": "10s",
+        "per": "container",
     },
 }
 
@@ -62,6 +67,11 @@ def rules_of(sorts: list[str], folder: Path) -> list[Rule]:
     return load_rules([folder / "extra.yaml"])
 
 
+def hook_open(number: int) -> records.HookOpen:
+    path = f"/var/lib/containers/storage/overlay/{number:064x}/merged/usr/lib/libexample.so"
+    return records.HookOpen(0, 1, 1, records.FileObject(path, "container"), None, os.O_RDONLY)
+
+
 def write_capture(sources: list[Path], path: Path) -> None:
     source = records.SourceInfo("sensor", "full")
     # Logs name no process, and rules on an unknown one would have nothing to do.
@@ -71,7 +81,9 @@ def write_capture(sources: list[Path], path: Path) -> None:
         if getattr(record, "pid", 0) is None:
             record.pid = process.pid
     opening = [source, records.RuntimeStart(1, "create", "tenant"), process]
-    stream = [*opening, *islice(cycle(found), RECORDS), records.End()]
+    repeated = cycle(found)
+    body = (next(repeated) if number % 10 else hook_open(number) for number in range(RECORDS))
+    stream = [*opening, *body, records.End()]
     path.write_bytes(capture.HEADER + b"".join(map(capture.frame, stream)))
 
 
@@ -111,4 +123,6 @@ def main(sources: list[Path]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(list(map(Path, sys.argv[1:]))) if sys.argv[1:] else __doc__)
+    data = os.environ.get("GPUWARDEN_TEST_DATA")
+    files = sys.argv[1:] or ([f"{data}/recordings/ioctl-payload/matmul.jsonl.gz"] if data else [])
+    sys.exit(main(list(map(Path, files))) if files else __doc__)

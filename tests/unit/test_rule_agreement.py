@@ -1,14 +1,18 @@
 """The parser, index and engine against the plain reference, on generated rules and events."""
 
 import json
+from fnmatch import fnmatchcase
 from itertools import accumulate
 from random import Random
 
 import msgspec
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from gpuwarden.model.events import EVENT_TYPES
+from gpuwarden.model.events.hooks import HookExecuted
 from gpuwarden.policy.document import Node
 from gpuwarden.policy.engine import Engine
 from gpuwarden.policy.json_schema import json_schema
@@ -31,8 +35,14 @@ SHARED = {
 }
 FIELDS = {
     "driver.ioctl": {
-        "name": str, "class": str, "control_id": int, "wrapped": bool, "changed_inputs": str,
-        "target": object, "target.process.comm": str, "params": object,
+        "name": str,
+        "class": str,
+        "control_id": int,
+        "wrapped": bool,
+        "changed_inputs": str,
+        "target": object,
+        "target.process.comm": str,
+        "params": object,
         **dict.fromkeys(["params.x", "params.y", "params.block.x", "params.block.ops.x"]),
     },
     "hook.exec": {"path": str, "arguments": str, "inode": int, "variables.LD_AUDIT": str},
@@ -174,6 +184,19 @@ def test_the_engine_agrees_with_the_reference(has_window, rule_count, rounds):
             assert fired[rule["id"]] == reference.firings(rule, events, seconds), (seed, rule)
         firings += sum(map(len, fired.values()))
     assert 0.02 < firings / (rounds * rule_count * 100) < 0.5
+
+
+@given(
+    st.lists(st.text("ab*?[]!-^\\", max_size=6), min_size=3, max_size=3),
+    st.text("ab[]!-^\\", max_size=3),
+)
+def test_the_index_hides_no_match_of_a_glob_with_sets(globs, path):
+    rule = {"version": 1, "id": "r", "severity": "low", "message": "m", "events": "hook.exec"}
+    rule["repeats"] = {"every": "0s"}
+    for glob in globs:
+        engine = Engine([parse_rule(as_node(rule | {"match": {"path": {"glob": glob}}}))])
+        for text in (path, glob, glob.strip("[]")[:1]):
+            assert bool(engine.judge(HookExecuted(path=text), None)) == fnmatchcase(text, glob)
 
 
 def test_generated_rules_fit_the_schema_and_are_shown_as_they_are():

@@ -114,8 +114,10 @@ def test_what_show_prints_loads_to_the_same_rule():
         assert rule_of(as_yaml(rule)) == rule
 
 
-def test_show_prints_the_effective_rule():
-    shown = cli.gpuwarden("rules", "show", "hook-opens-network", "--rules", SAMPLE).stdout
+def test_show_prints_the_rule_that_a_config_puts_in_force(tmp_path):
+    config = tmp_path / "config.toml"
+    config.write_text(f'rules = ["{SAMPLE}"]')
+    shown = cli.gpuwarden("rules", "show", "hook-opens-network", "--config", config).stdout
     assert shown.startswith(f"# Built in\n# Overridden at {SAMPLE}:42\n")
     rule = YAML(typ="safe").load(shown)
     assert rule["severity"] == "info"

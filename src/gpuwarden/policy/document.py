@@ -28,10 +28,10 @@ class Node:
     key_place: str | None = None
 
     def error(self, problem: str) -> UserError:
-        return UserError(f"{self.place}: {problem}")
+        return UserError(f"{self.place}: {_clipped(problem)}")
 
     def key_error(self, problem: str) -> UserError:
-        return UserError(f"{self.key_place or self.place}: {problem}")
+        return UserError(f"{self.key_place or self.place}: {_clipped(problem)}")
 
     def mapping(self, what: str, allowed: Iterable[str] | None = None) -> "dict[str, Node]":
         if not isinstance(self.value, dict):
@@ -132,6 +132,11 @@ def parse_documents(data: bytes, path: Path) -> list[Node]:
     except RecursionError as error:
         raise UserError(f"{path} is nested more than {DEPTH_LIMIT} levels deep.") from error
     return [document for document in documents if document.value is not None]
+
+
+def _clipped(problem: str) -> str:
+    """An error quotes the value, which may be as long as the file."""
+    return problem if len(problem) <= 2000 else f"{problem[:300]}...{problem[-700:]}"
 
 
 def read_own_documents(path: Path) -> list[Node]:

@@ -49,6 +49,8 @@ def _events(rule: Rule, example: Node) -> Iterator[Event]:
         kind = keys.pop("kind").choice("event kind", EVENT_TYPES) if "kind" in keys else None
         event = _event(Node(keys, item.place), kind or rule.steps[0].kinds[0])
         time = event.time or _START + offset
+        if not 1970 <= time.year < 9999:
+            raise item.error("an example's time must be from 1970 to 9998.")
         yield msgspec.structs.replace(event, time=time.replace(tzinfo=time.tzinfo or UTC))
 
 

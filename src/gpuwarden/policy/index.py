@@ -6,9 +6,10 @@ conditions is an integer with one bit for each.
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from gpuwarden.model.events import Event
+from gpuwarden.policy.literals import may_contain_any, telling_pieces
 from gpuwarden.policy.matcher import Test, value_test
 from gpuwarden.policy.schema import Getter, resolve
 from gpuwarden.policy.tree import AllOf, AnyOf, Compare, Exists, Leaf, Masked, Not, Tree, leaves
@@ -18,7 +19,10 @@ MEMO_TEXT_LIMIT = 256
 
 _SCALARS = frozenset((str, int, bool))  # not float: 2.0 is the same key as 2, and has no bits
 # Rough guesses of how many events in a hundred pass a test of one value.
-_ANY_VALUE, _PATTERN, _CALL_NAME, _CHOICE, _COMMON = 1, 2, 4, 8, 50
+_ANY_VALUE, _PATTERN, _CALL_NAME, _CHOICE, _COMMON = 1, 2, 4, 8, 100
+_SAME_IN_MOST_EVENTS = ("kind", "device", "outcome", "origin", "process.role", "hook.vendor")
+
+Probe: TypeAlias = "tuple[Getter, _Table]"
 
 
 class Index:
@@ -33,22 +37,29 @@ class Index:
             for leaf in guard or ():
                 guards[leaf.field].append((leaf, 1 << position))
 
-        self._probes: list[tuple[Getter, _Table]] = []
-        # Rules may name any number of parameters, and a call has few.
-        by_mapping: dict[str, dict[str, tuple[Getter, _Table]]] = defaultdict(dict)
+        self._probes: list[Probe] = []
+        # Most events have no `target`, and a call has few of the parameters that rules may name.
+        by_part: dict[str, list[Probe]] = defaultdict(list)
+        by_mapping: dict[str, dict[str, Probe]] = defaultdict(dict)
         for name, filed in guards.items():
             field = resolve(name, [kind])
             probe = (field.getter(), _Table(filed))
             if field.keys:
                 by_mapping[name.rpartition(".")[0]][field.keys[-1]] = probe
+            elif "." in name:
+                by_part[name.partition(".")[0]].append(probe)
             else:
                 self._probes.append(probe)
+        self._part_probes = [(resolve(name, [kind]).getter(), by_part[name]) for name in by_part]
         self._keyed_probes = [
-            (resolve(name, [kind]).getter(), probes) for name, probes in by_mapping.items()
+            (resolve(name, [kind]).getter(), by_mapping[name]) for name in by_mapping
         ]
 
     def candidates(self, event: Event) -> int:
         found, probes = self._unguarded, self._probes
+        for get_part, of_part in self._part_probes:
+            if get_part(event) is not None:
+                probes = probes + of_part
         for get_mapping, by_key in self._keyed_probes:
             mapping = get_mapping(event)
             if type(mapping) is dict:
@@ -114,10 +125,13 @@ class _Table(dict[Any, int]):
 
 
 def _any_test(family: list[Compare | Masked]) -> Test:
+    """Passes at least what any of the family passes."""
     first = family[0]
     values: tuple[Any, ...] = tuple(dict.fromkeys(v for leaf in family for v in leaf.values))
     if isinstance(first, Masked):
         return value_test(Masked(first.field, first.mask, values))
+    if first.operator in ("glob", "contains"):
+        return may_contain_any(telling_pieces(values) if first.operator == "glob" else values)
     return value_test(Compare(first.field, first.operator, values))
 
 
@@ -147,7 +161,7 @@ class _GuardChooser:
 
     def _likelihood(self, leaf: Leaf) -> int:
         field = resolve(leaf.field, [self._kind])
-        if isinstance(leaf, Exists) or field.type is bool:
+        if isinstance(leaf, Exists) or field.type is bool or leaf.field in _SAME_IN_MOST_EVENTS:
             return _COMMON
         if field.choices:
             return _CHOICE

@@ -141,6 +141,7 @@ def _check_action(rule: Rule) -> None:
         return
     for step in rule.steps:
         fields = [*(leaf.field for leaf in leaves(step.tree)), *step.distinct]
+        fields += rule.window.same if rule.window else ()
         if any(field.partition(".")[0] in _GUESSED_FIELDS for field in fields):
             raise UserError(
                 f"{rule.action_place}: '{rule.id}' rests on static signals of GPU code, which are "
