@@ -18,6 +18,7 @@ import msgspec
 from gpuwarden.gpucode import protocol
 from gpuwarden.gpucode.limits import MIB, NAME_BYTES
 from gpuwarden.gpucode.protocol import Demangled, Done, Job, Reply, Task
+from gpuwarden.host import portable
 from gpuwarden.model.errors import reason
 
 EXIT_PATIENCE_SECONDS = 1
@@ -117,7 +118,7 @@ class WorkerProcess:
 
 @contextlib.contextmanager
 def in_memory(data: bytes) -> Iterator[int]:
-    with open(os.memfd_create("gpu-code"), "wb") as file:
+    with open(portable.memfd_create("gpu-code"), "wb") as file:
         file.write(data)
         file.flush()
         yield file.fileno()
