@@ -5,8 +5,7 @@
 // exit adds the names it was given and where each starts from, which is all that a tracepoint knows.
 #pragma once
 #include "arch.h"
-#include "calls.h"
-#include "lineage.h"
+#include "enforce_hooks.h"
 
 #define SCANNED_NAME 192
 #define DESCRIPTOR_DIGITS 7
@@ -203,10 +202,13 @@ INLINE void file_opened(struct task_struct *task, struct lineage *lineage, struc
 	if (!is_hook(lineage) && !may_be_guarded((u64)READ(file, f_path.dentry)))
 		return;
 
+	struct hearing *hearing = hear_change(task, lineage, path_of_file(file), NULL, NULL, NULL);
+	u32 verdict = hearing ? stop_hook(lineage, judge_change(hearing, call.operation)) : 0;
 	struct text_record *record = begin_text(task, RECORD_CHANGE, lineage);
 
 	if (!record)
 		return;
+	record->number = verdict;
 	append_path(record, SLOT_TARGET, path_of_file(file), rootfs_of(lineage));
 	submit_change(record, &call, rootfs_of(lineage));
 }

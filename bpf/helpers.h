@@ -52,6 +52,7 @@ HELPER(14, u64, bpf_get_current_pid_tgid, void);
 HELPER(15, u64, bpf_get_current_uid_gid, void);
 HELPER(35, u64, bpf_get_current_task, void);
 HELPER(80, u64, bpf_get_current_cgroup_id, void);
+HELPER(109, long, bpf_send_signal, u32 signal);
 HELPER(112, long, bpf_probe_read_user, void *to, u32 size, u64 from);
 HELPER(113, long, bpf_probe_read_kernel, void *to, u32 size, const void *from);
 HELPER(114, long, bpf_probe_read_user_str, void *to, u32 size, u64 from);

@@ -2,7 +2,7 @@
 // Reports what a hook runs, maps and opens, and the processes it makes.
 #pragma once
 #include "arch.h"
-#include "lineage.h"
+#include "enforce_hooks.h"
 
 INLINE struct text_record *describe_file(struct task_struct *task, struct lineage *lineage,
 					 enum record_kind kind, struct file *file)
@@ -19,12 +19,22 @@ INLINE struct text_record *describe_file(struct task_struct *task, struct lineag
 	return record;
 }
 
+INLINE void report_code(struct task_struct *task, struct lineage *lineage, enum record_kind kind,
+			struct file *file, u32 verdict)
+{
+	struct text_record *record = describe_file(task, lineage, kind, file);
+
+	if (!record)
+		return;
+	record->number = verdict;
+	submit_text(record, UNHURRIED);
+}
+
 INLINE void hook_mapped(struct task_struct *task, struct lineage *lineage, struct file *file)
 {
-	struct text_record *record = describe_file(task, lineage, RECORD_HOOK_MAP, file);
+	u32 verdict = stop_hook(lineage, judge_code(task, lineage, SUBJECT_LIBRARY, file));
 
-	if (record)
-		submit_text(record, UNHURRIED);
+	report_code(task, lineage, RECORD_HOOK_MAP, file, verdict);
 }
 
 static long take_mapped_file(struct task_struct *task, struct vm_area_struct *area, struct file **file)
@@ -62,6 +72,17 @@ INLINE void hook_opened(struct task_struct *task, struct lineage *lineage, struc
 	submit_text(record, UNHURRIED);
 }
 
+INLINE void report_exec(struct task_struct *task, struct text_record *record, struct linux_binprm *program, bool first)
+{
+	const char *requested = READ(program, filename);
+
+	record->flags = (first ? FLAG_FIRST_EXEC : 0) | (READ(program, interp) != requested ? FLAG_SCRIPT : 0);
+	append_string(record, TEXT_REQUESTED, (u64)requested, KERNEL_MEMORY);
+	append_strings(record, TEXT_VARIABLE, task->mm->env_start, task->mm->env_end);
+	append_arguments(record, task);
+	submit_text(record, UNHURRIED);
+}
+
 INLINE void hook_executed(struct task_struct *task, struct lineage *lineage, struct linux_binprm *program)
 {
 	bool first = !lineage->hook_pid;
@@ -73,15 +94,17 @@ INLINE void hook_executed(struct task_struct *task, struct lineage *lineage, str
 
 	struct file *file = READ(program, file);
 	const char *requested = READ(program, filename);
+
+	if (first)
+		remember_hook(task, lineage, file, requested);
+
+	u32 verdict = stop_hook(lineage, judge_code(task, lineage, first ? SUBJECT_START : SUBJECT_EXEC, file));
 	struct text_record *record = describe_file(task, lineage, RECORD_HOOK_EXEC, file);
 
-	if (!record)
-		return;
-	record->flags = (first ? FLAG_FIRST_EXEC : 0) | (READ(program, interp) != requested ? FLAG_SCRIPT : 0);
-	append_string(record, TEXT_REQUESTED, (u64)requested, KERNEL_MEMORY);
-	append_strings(record, TEXT_VARIABLE, task->mm->env_start, task->mm->env_end);
-	append_arguments(record, task);
-	submit_text(record, UNHURRIED);
+	if (record) {
+		record->number = verdict;
+		report_exec(task, record, program, first);
+	}
 	hook_mapped_at(task, lineage, INSTRUCTION_POINTER(bpf_task_pt_regs(task)), file);
 }
 

@@ -26,6 +26,7 @@ struct rb_root { struct rb_node *rb_node; };
 struct file_system_type { const char *name; };
 struct super_block {
 	u32 s_dev;
+	unsigned long s_magic;
 	struct file_system_type *s_type;
 };
 struct inode {
@@ -145,6 +146,7 @@ struct task_struct {
 	struct cred *cred;
 	struct thread_info thread_info;
 	int tgid;
+	u64 start_boottime;
 	char comm[16];
 	struct task_struct *group_leader;
 	struct task_struct *real_parent;

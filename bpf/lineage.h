@@ -8,13 +8,15 @@
 //   INIT --fork--> INIT_CHILD --exec--> HOOK                       create- and startContainer
 #pragma once
 #include "process.h"
+#include "verdicts.h"
 
 // One invocation of a runtime, shared by all of its descendants.
 struct start {
 	u64 host_root;
 	u64 host_mounts; // 0 under nvidia-container-cli, which may begin in the container's
 	struct directory rootfs;
-	u64 has_lost_mount;
+	u32 has_lost_mount;
+	u32 is_stopped; // one of its hooks was denied
 };
 
 TABLE(runtimes, HASH, 128, struct file_id, u8);
@@ -181,6 +183,15 @@ INLINE void runtime_child_executed(struct task_struct *task, struct lineage *lin
 	}
 }
 
+// Whatever would run inside the container dies before its first instruction. Hooks that clean up do not.
+INLINE void hold_back_if_stopped(const struct lineage *lineage)
+{
+	struct start *start = ENFORCING ? start_of(lineage) : NULL;
+
+	if (start && start->is_stopped && (lineage->role == ROLE_WORKLOAD || lineage->stage != STAGE_RUNTIME))
+		bpf_send_signal(SIGKILL);
+}
+
 // Returns the task's lineage after an exec, which may be new, or NULL.
 INLINE struct lineage *follow_exec(struct task_struct *task, struct lineage *lineage,
 				   struct linux_binprm *program)
@@ -194,7 +205,9 @@ INLINE struct lineage *follow_exec(struct task_struct *task, struct lineage *lin
 		lineage = start_began(task, kind);
 		if (lineage && kind == LAUNCHER_CLI)
 			lineage->role = ROLE_HOOK;
-	} else if (lineage->role == ROLE_RUNTIME_CHILD) {
+		return lineage;
+	}
+	if (lineage->role == ROLE_RUNTIME_CHILD) {
 		runtime_child_executed(task, lineage, program);
 	} else if (lineage->role == ROLE_INIT_CHILD) {
 		lineage->role = ROLE_HOOK;
@@ -202,6 +215,9 @@ INLINE struct lineage *follow_exec(struct task_struct *task, struct lineage *lin
 								       : STAGE_CREATE_CONTAINER;
 	} else if (lineage->role == ROLE_INIT) {
 		lineage->role = ROLE_WORKLOAD;
+	} else {
+		return lineage;
 	}
+	hold_back_if_stopped(lineage);
 	return lineage;
 }

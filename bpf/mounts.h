@@ -149,9 +149,11 @@ GLOBAL int mount_ended(struct call_details *call, u64 flags)
 		return 0;
 	}
 
+	u32 verdict = ENFORCING ? stop_hook(lineage, judge_mount((u64)mount, call->operation)) : 0;
 	struct text_record *record = in_scope(lineage) ? begin_text(task, RECORD_CHANGE, lineage) : NULL;
 
 	if (record) {
+		record->number = verdict;
 		record->flags = in_host_namespace ? FLAG_HOST_NAMESPACE : 0;
 		append_object(record, SLOT_TARGET, (u64)parent, (u64)point, &start->rootfs);
 		append_object(record, SLOT_SOURCE, 0, (u64)source, &start->rootfs);

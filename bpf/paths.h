@@ -55,14 +55,12 @@ INLINE bool is_attached(struct mount *top)
 	return READ(top, mnt.mnt_sb) == READ(READ(current_mounts(), root), mnt.mnt_sb);
 }
 
-// One step towards the root of the mount namespace. Returns true when the walk is over.
+// One step towards the root of the mount namespace. Returns true when the walk is over, and sets
+// `passed` if the step adds a name to the path.
 // Container content is whatever is reached through the rootfs directory. That holds in every
 // mount namespace and covers volumes, where a mount id or a path prefix would not.
-GLOBAL int walk_step(struct text_record *record, struct walk *walk)
+INLINE bool climb(struct walk *walk, struct dentry **passed)
 {
-	if (!record || !walk)
-		return true;
-
 	struct mount *mount = (void *)walk->mount;
 	struct dentry *mount_root = READ(mount, mnt.mnt_root);
 	// An image can nest directories without end. Going on by mounts alone still finds a rootfs
@@ -72,11 +70,8 @@ GLOBAL int walk_step(struct text_record *record, struct walk *walk)
 
 	if (!dentry)
 		return true;
-	if ((u64)dentry == walk->rootfs.dentry && walk->origin != ORIGIN_CONTAINER &&
-	    directory_of(dentry).inode == walk->rootfs.inode) {
+	if ((u64)dentry == walk->rootfs.dentry && directory_of(dentry).inode == walk->rootfs.inode)
 		walk->origin = ORIGIN_CONTAINER;
-		append_mark(record, TEXT_ROOTFS);
-	}
 	if (dentry == mount_root) {
 		struct mount *parent = READ(mount, mnt_parent);
 
@@ -93,10 +88,7 @@ GLOBAL int walk_step(struct text_record *record, struct walk *walk)
 			walk->origin = ORIGIN_HOST;
 		return true;
 	}
-	if (whole_length(record) >= walk->text_limit ||
-	    !append_string(record, TEXT_PATH, (u64)READ(dentry, d_name.name), KERNEL_MEMORY))
-		walk->flags |= OBJECT_PATH_CUT;
-
+	*passed = dentry;
 	walk->dentry = (u64)READ(dentry, d_parent);
 	if (walk->dentry != (u64)dentry)
 		return false;
@@ -105,6 +97,23 @@ GLOBAL int walk_step(struct text_record *record, struct walk *walk)
 		walk->flags |= OBJECT_NAMELESS;
 	}
 	return true;
+}
+
+GLOBAL int walk_step(struct text_record *record, struct walk *walk)
+{
+	if (!record || !walk)
+		return true;
+
+	struct dentry *passed = NULL;
+	bool was_inside = walk->origin == ORIGIN_CONTAINER;
+	bool is_over = climb(walk, &passed);
+
+	if (walk->origin == ORIGIN_CONTAINER && !was_inside)
+		append_mark(record, TEXT_ROOTFS);
+	if (passed && (whole_length(record) >= walk->text_limit ||
+		       !append_string(record, TEXT_PATH, (u64)READ(passed, d_name.name), KERNEL_MEMORY)))
+		walk->flags |= OBJECT_PATH_CUT;
+	return is_over;
 }
 
 GLOBAL int walk_steps(struct text_record *record, struct walk *walk)

@@ -28,13 +28,15 @@ class HookLayer:
         self.toolkit = records.ToolkitInfo([], [])
 
     def observe(self, record: HookRecord, actor: Actor, declared: Declared) -> Iterator[Event]:
-        if isinstance(record, records.HookExec):
+        verdict: records.Verdict | None = getattr(record, "verdict", None)
+        if isinstance(record, records.HookExec) and not (verdict and verdict.action == "denied"):
             self._executed(record, declared)
         run = self._runs.get(record.hook_pid) or HookRun(Hook(pid=record.hook_pid))
         common: dict[str, Any] = {
             "time": moment(record.time),
             "process": actor.process,
             "container": actor.container,
+            "verdict": verdict,
             "hook": run.hook,
             "variables": (self._programs.get(record.pid) or run.program).variables,
         }

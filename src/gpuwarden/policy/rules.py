@@ -152,6 +152,11 @@ def _check_action(rule: Rule) -> None:
             f"{rule.action_place}: the kernel cannot count or follow a sequence for '{rule.id}', "
             "so it cannot deny; use 'action: kill'."
         )
+    # An exception to a built-in deny rule stops no one who does not enforce.
+    if rule.action == "deny" and not rule.action_place.startswith(str(BUILT_IN)):
+        from gpuwarden.policy.deny import check_deniable
+
+        check_deniable(rule)
 
 
 def _files_in(path: Path) -> list[Path]:

@@ -2,6 +2,7 @@ version: 1
 id: hook-mounts-unexpected
 title: An OCI hook made a mount that no driver needs
 severity: low
+action: deny
 escalate: {to: high, when: {hook.vendor: nvidia}}
 description: >
   Invariant I3. NVIDIA's hooks mount only into the container, and only a new tmpfs or proc, the

@@ -2,6 +2,7 @@ version: 1
 id: hook-runs-container-content
 title: An OCI hook ran code from the container
 severity: critical
+action: deny
 description: >
   Invariant I1. Hooks run with the runtime's privileges, before the container is confined, so a program or library
   that they take from the image or a volume gives its author the host. Reading such files is normal.

@@ -2,6 +2,7 @@ version: 1
 id: hook-writes-host-file
 title: An OCI hook changed a file outside the container
 severity: low
+action: deny
 escalate: {to: high, when: {hook.vendor: nvidia}}
 description: >
   Invariant I2. NVIDIA's hooks change only the container's files, so a change on the host means that

@@ -2,6 +2,7 @@ version: 1
 id: profile-driver-drift
 title: A driver operation outside the profile
 severity: medium
+action: deny
 description: >
   The workload asked the driver for something that its profile does not list. An attempt counts.
 events: [profile.drift]

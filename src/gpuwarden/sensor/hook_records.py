@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import get_args
 
+from msgspec.structs import replace
+
 from gpuwarden.host.deadline import Deadline
 from gpuwarden.model import records
 from gpuwarden.model.records import Record
@@ -12,9 +14,11 @@ from gpuwarden.sensor.resolver import Resolver, new_filesystem
 from gpuwarden.sensor.starts import Starts
 from gpuwarden.sensor.survivors import Survivors
 from gpuwarden.sensor.text_samples import TextSample, hook_exec
+from gpuwarden.sensor.verdicts import verdict_of
 
 SOCKET_TYPE_MASK = 0xF
 
+_JUDGED = (Kind.HOOK_MAP, Kind.HOOK_EXEC, Kind.CHANGE)  # their number is a verdict
 _CHANGES: dict[int, records.Change] = {
     Operation[name.upper()]: name for name in get_args(records.Change)
 }
@@ -40,7 +44,8 @@ class HookRecords:
         self._deadline = Deadline()
 
     def of(self, sample: TextSample) -> Iterator[Record]:
-        if sample.operation in _CHANGES:
+        verdict = verdict_of(sample.number) if sample.kind in _JUDGED else None
+        if sample.operation in _CHANGES and not (verdict and verdict.action == "denied"):
             yield from self._guarded.changes_in(sample, _CHANGES[sample.operation])
         if sample.role != Role.HOOK or self._starts.is_query(sample.start_id):
             return
@@ -52,9 +57,9 @@ class HookRecords:
             case Kind.HOOK_OPEN:
                 yield records.HookOpen(*common, resolver.exact(target), requested, sample.number)
             case Kind.HOOK_MAP:
-                yield records.HookMap(*common, resolver.exact(target))
+                yield records.HookMap(*common, resolver.exact(target), verdict)
             case Kind.HOOK_EXEC:
-                yield hook_exec(sample, resolver.exact(target))
+                yield replace(hook_exec(sample, resolver.exact(target)), verdict=verdict)
             case Kind.HOOK_FORK:
                 self._survivors.forked(sample)
             case Kind.HOOK_SOCKET:
@@ -63,9 +68,9 @@ class HookRecords:
                 request = low if high == Operation.PTRACE else None
                 yield records.HookPtrace(*common, _TRACINGS[high], request, sample.related_pid)
             case Kind.CHANGE if sample.operation in _MOUNTS:
-                yield _mount(sample, resolver)
+                yield replace(_mount(sample, resolver), verdict=verdict)
             case Kind.CHANGE:
-                yield _change(sample, resolver)
+                yield replace(_change(sample, resolver), verdict=verdict)
 
 
 def _change(sample: TextSample, resolver: Resolver) -> records.HookChange:

@@ -14,7 +14,6 @@ LIBRARY = "libbpf.so.1"
 WARNING_LEVEL = 0
 MESSAGE_SIZE = 1 << 20
 
-SampleCallback = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_size_t)
 _PrintCallback = ctypes.CFUNCTYPE(c_int, c_int, c_char_p, c_void_p)
 
 # libbpf's latest warnings, with the verifier's log after a refusal.
@@ -48,14 +47,19 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "bpf_program__attach_kprobe": (c_void_p, c_void_p, c_bool, c_char_p),
     "bpf_program__fd": (c_int, c_void_p),
     "bpf_link__destroy": (c_int, c_void_p),
+    "bpf_link__fd": (c_int, c_void_p),
+    "bpf_obj_pin": (c_int, c_int, c_char_p),
+    "bpf_obj_get": (c_int, c_char_p),
+    "bpf_object__next_program": (c_void_p, c_void_p, c_void_p),
+    "bpf_program__name": (c_char_p, c_void_p),
+    "bpf_map__set_max_entries": (c_int, c_void_p, c_uint32),
+    "bpf_map__reuse_fd": (c_int, c_void_p, c_int),
+    "bpf_map__value_size": (c_uint32, c_void_p),
     "bpf_map__fd": (c_int, c_void_p),
     "bpf_map__set_initial_value": (c_int, c_void_p, c_char_p, c_size_t),
     "bpf_map_lookup_elem": (c_int, c_int, c_char_p, c_void_p),
     "bpf_map_update_elem": (c_int, c_int, c_char_p, c_char_p, c_uint64),
     "bpf_map_delete_elem": (c_int, c_int, c_char_p),
-    "ring_buffer__new": (c_void_p, c_int, SampleCallback, c_void_p, c_void_p),
-    "ring_buffer__consume": (c_int, c_void_p),
-    "ring_buffer__free": (None, c_void_p),
     "btf__find_by_name_kind": (c_int, c_void_p, c_char_p, c_uint32),
     "btf__type_by_id": (c_void_p, c_void_p, c_uint32),
     "btf__name_by_offset": (c_char_p, c_void_p, c_uint32),

@@ -5,12 +5,13 @@ import itertools
 import os
 import platform
 import sys
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import NamedTuple
 
 from gpuwarden.host import procfs
 from gpuwarden.model.errors import UserError, reason
-from gpuwarden.sensor import layouts, libbpf
+from gpuwarden.sensor import enforce_layouts, layouts, libbpf
 from gpuwarden.sensor.objects import BpfObject
 
 KERNEL_BTF = Path("/sys/kernel/btf/vmlinux")
@@ -22,6 +23,7 @@ SECURITY_PROGRAMS = (
     *("on_mkdir", "on_mknod", "on_symlink", "on_unlink", "on_rmdir", "on_rename", "on_link"),
     *("on_chmod", "on_chown", "on_truncate", "on_mount"),
 )
+GUARD_PREFIXES = ("lsm_", "fmod_ret_", "kill_")
 # Best first.
 UPROBE_PROGRAMS = ("on_module_load", "on_module_load_resident")
 
@@ -63,7 +65,8 @@ def open_checked(architecture: str | None = None) -> BpfObject:
         sensor = BpfObject(path)
     except OSError as error:
         raise UserError(f"Cannot open {path} ({reason(error)}); reinstall gpuwarden.") from error
-    if mismatch := next(sensor.btf().mismatches(layouts.LAYOUTS, layouts.ENUMS), None):
+    shared = (*layouts.LAYOUTS, *enforce_layouts.LAYOUTS), layouts.ENUMS | enforce_layouts.ENUMS
+    if mismatch := next(sensor.btf().mismatches(*shared), None):
         sensor.close()
         raise UserError(f"{path} disagrees with this code about {mismatch}; reinstall gpuwarden.")
     return sensor
@@ -72,9 +75,24 @@ def open_checked(architecture: str | None = None) -> BpfObject:
 def load_sensor(scope: layouts.Scope, may_go_deep: bool = True) -> Loaded:
     require_privileges()
     require_kernel_btf()
+    try:
+        return load_with(scope, may_go_deep)
+    except OSError as error:
+        raise refused(error) from error
+
+
+def load_with(
+    scope: layouts.Scope,
+    may_go_deep: bool,
+    guards: Collection[str] = (),
+    prepare: Callable[[BpfObject], None] = lambda _: None,
+) -> Loaded:
+    """Of the programs that enforce, only `guards` are loaded."""
     settings = layouts.SETTINGS.pack(scope, os.getpid(), procfs.own_pid_namespace())
-    depths = (True, False) if may_go_deep else (False,)
+    depths = [True, False] if may_go_deep else [False]
     for program, with_security_hooks in itertools.product(UPROBE_PROGRAMS, depths):
+        if with_security_hooks not in depths:
+            continue
         sensor = open_checked()
         try:
             sensor.set_constants(".rodata.settings", settings)
@@ -82,18 +100,28 @@ def load_sensor(scope: layouts.Scope, may_go_deep: bool = True) -> Loaded:
                 sensor.leave_out(other)
             for hook in () if with_security_hooks else SECURITY_PROGRAMS:
                 sensor.leave_out(hook)
+            for name in sensor.programs():
+                if name.startswith(GUARD_PREFIXES) and name not in guards:
+                    sensor.leave_out(name)
+            prepare(sensor)
             sensor.load()
         except OSError as error:
             sensor.close()
             refusal = error
+            if error.errno == errno.EPERM:  # which no other kind of uprobe would change
+                depths.remove(with_security_hooks)
         else:
             return Loaded(sensor, program, with_security_hooks)
-    raise refused(refusal)
+    raise refusal
+
+
+def show_account() -> None:
+    if os.environ.get("GPUWARDEN_DEBUG"):
+        print(*libbpf.warnings, sep="", file=sys.stderr)
 
 
 def refused(error: OSError) -> UserError:
-    if os.environ.get("GPUWARDEN_DEBUG"):
-        print(*libbpf.warnings, sep="", file=sys.stderr)
+    show_account()
     suspects = (
         "lockdown, seccomp or a security module may forbid it"
         if error.errno == errno.EPERM

@@ -1,8 +1,9 @@
 """A BPF object, its maps and its rings, as Python objects."""
 
+import contextlib
 import ctypes
-import errno
 import os
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,6 +11,15 @@ from gpuwarden.sensor import libbpf
 from gpuwarden.sensor.btf import Btf
 
 DETACH_THREADS = 8
+
+
+def pin(descriptor: int, path: Path) -> None:
+    libbpf.status(libbpf.library().bpf_obj_pin(descriptor, os.fsencode(path)))
+
+
+def _descriptor_number(descriptor: int, name: str) -> int:
+    info = Path(f"/proc/self/fdinfo/{descriptor}").read_text()
+    return int(info.partition(f"{name}:")[2].partition("\n")[0] or 0)
 
 
 class Map:
@@ -38,37 +48,13 @@ class Map:
         self._contents = contents
 
 
-class Ring:
-    def __init__(self, ring_map: Map) -> None:
-        self.descriptor = ring_map.descriptor
-        self._library = libbpf.library()
-        self._samples: list[bytes] = []
-        self._bytes_wanted = 0
-        self._callback = libbpf.SampleCallback(self._take)
-        self._handle = libbpf.pointer(
-            self._library.ring_buffer__new(self.descriptor, self._callback, None, None)
-        )
-
-    def read(self, byte_limit: int) -> tuple[list[bytes], bool]:
-        """The waiting samples, and whether the limit cut them short: a flood never runs dry."""
-        self._samples, self._bytes_wanted = [], byte_limit
-        self._library.ring_buffer__consume(self._handle)
-        return self._samples, self._bytes_wanted <= 0
-
-    def close(self) -> None:
-        self._library.ring_buffer__free(self._handle)
-
-    def _take(self, _context: int, data: int, size: int) -> int:
-        self._samples.append(ctypes.string_at(data, size))
-        self._bytes_wanted -= size
-        return 0 if self._bytes_wanted > 0 else -errno.EAGAIN
-
-
 class BpfObject:
     def __init__(self, path: Path) -> None:
         self._library = libbpf.library()
         self._handle = libbpf.pointer(self._library.bpf_object__open_file(os.fsencode(path), None))
         self._links: set[int] = set()
+        self._pinnable: set[int] = set()  # links, which probes on drivers and libraries are not
+        self._pin_folder: Path | None = None
         # Removing a uprobe waits for a grace period, which must not hold up the ring.
         self._detacher = ThreadPoolExecutor(DETACH_THREADS)
 
@@ -83,6 +69,26 @@ class BpfObject:
     def leave_out(self, program: str) -> None:
         libbpf.status(self._library.bpf_program__set_autoload(self._program(program), False))
 
+    def programs(self) -> Iterator[str]:
+        program = None
+        while program := self._library.bpf_object__next_program(self._handle, program):
+            yield self._library.bpf_program__name(program).decode()
+
+    def resize(self, name: str, entries: int) -> None:
+        libbpf.status(self._library.bpf_map__set_max_entries(self._map(name), entries))
+
+    def adopt(self, name: str, pin: Path) -> None:
+        """Uses a pinned map in place of a new one, if there is one and its values are as large."""
+        descriptor = self._library.bpf_obj_get(os.fsencode(pin))
+        if descriptor < 0:
+            return
+        try:
+            size = self._library.bpf_map__value_size(self._map(name))
+            if _descriptor_number(descriptor, "value_size") == size:
+                libbpf.status(self._library.bpf_map__reuse_fd(self._map(name), descriptor))
+        finally:
+            os.close(descriptor)
+
     def load(self) -> None:
         libbpf.status(self._library.bpf_object__load(self._handle))
 
@@ -92,11 +98,19 @@ class BpfObject:
     def missed_runs(self, program: str) -> int:
         """The kernel skips a probe that fires while other BPF code is active on the same CPU."""
         descriptor = self._library.bpf_program__fd(self._program(program))
-        info = Path(f"/proc/self/fdinfo/{descriptor}").read_text()
-        return int(info.partition("recursion_misses:")[2].partition("\n")[0] or 0)
+        return _descriptor_number(descriptor, "recursion_misses")
 
     def attach(self, program: str) -> int:
-        return self._keep(self._library.bpf_program__attach(self._program(program)))
+        link = self._keep(self._library.bpf_program__attach(self._program(program)))
+        self._pinnable.add(link)
+        self._pin_link(link)
+        return link
+
+    def pin_links(self, folder: Path) -> None:
+        """From here on, what `attach` attaches stays after `close` and after a crash."""
+        self._pin_folder = folder
+        for link in self._pinnable:
+            self._pin_link(link)
 
     def attach_kprobe(self, program: str, function: str, at_return: bool) -> int:
         attach = self._library.bpf_program__attach_kprobe
@@ -115,9 +129,13 @@ class BpfObject:
     def detach(self, link: int) -> None:
         if link in self._links:
             self._links.remove(link)
+            self._pinnable.discard(link)
+            if self._pin_folder:
+                (self._pin_folder / f"link-{link:x}").unlink(missing_ok=True)
             self._detacher.submit(self._library.bpf_link__destroy, link)
 
     def detach_all(self) -> None:
+        self._pin_folder = None
         for link in list(self._links):
             self.detach(link)
         self._detacher.shutdown()
@@ -125,6 +143,11 @@ class BpfObject:
     def close(self) -> None:
         self.detach_all()
         self._library.bpf_object__close(self._handle)
+
+    def _pin_link(self, link: int) -> None:
+        if self._pin_folder:
+            with contextlib.suppress(FileNotFoundError):  # `unpin` has removed the folder
+                pin(self._library.bpf_link__fd(link), self._pin_folder / f"link-{link:x}")
 
     def _keep(self, result: int | None) -> int:
         link = libbpf.pointer(result)

@@ -58,11 +58,15 @@ class HookFileEvent(HookEvent, kw_only=True):
 
 
 class HookStarted(HookFileEvent, kw_only=True, tag="hook.start"):
+    """The runtime started a hook."""
+
     arguments: list[str] = []
     inherited: list[str] = []
 
 
 class HookExecuted(HookFileEvent, kw_only=True, tag="hook.exec"):
+    """A hook or a descendant ran a program."""
+
     arguments: list[str] = []
     script: bool = False
     sealed: bool = False
@@ -70,15 +74,19 @@ class HookExecuted(HookFileEvent, kw_only=True, tag="hook.exec"):
 
 
 class HookLoadedLibrary(HookFileEvent, kw_only=True, tag="hook.library_load"):
-    pass
+    """A hook mapped a file executable, or made a mapping so."""
 
 
 class HookOpenedFile(HookFileEvent, kw_only=True, tag="hook.file_open"):
+    """A hook opened a file."""
+
     requested: str | None = None
     access: Access = "read"
 
 
 class HookWrote(HookFileEvent, kw_only=True, tag="hook.write"):
+    """A hook changed a file, or opened one for writing."""
+
     operation: Change = "write"
     requested: str | None = None
     link: str | None = None
@@ -86,6 +94,8 @@ class HookWrote(HookFileEvent, kw_only=True, tag="hook.write"):
 
 
 class HookMounted(HookFileEvent, kw_only=True, tag="hook.mount"):
+    """A hook mounted, moved or unmounted something."""
+
     operation: MountChange = "bind"
     requested: str | None = None
     link: str | None = None
@@ -93,26 +103,34 @@ class HookMounted(HookFileEvent, kw_only=True, tag="hook.mount"):
 
 
 class HookOpenedSocket(HookEvent, kw_only=True, tag="hook.socket"):
+    """A hook opened a socket."""
+
     family: str = ""
     socket_type: str = ""
     name_service: bool = False
 
 
 class HookTraced(HookEvent, kw_only=True, tag="hook.ptrace"):
+    """A hook traced a process, or reached into its memory."""
+
     operation: Tracing = "ptrace"
     request: int | None = None
     target: int = 0
 
 
 class HookOutlived(HookEvent, kw_only=True, tag="hook.survivor"):
-    pass
+    """One of a hook's processes outlived it."""
 
 
 class StartUnseen(Event, kw_only=True, tag="hook.unseen"):
+    """A container whose start was missed opened the driver."""
+
     cause: Unseen = "unknown_runtime"
 
 
 class ToolkitChanged(Event, kw_only=True, tag="toolkit.change"):
+    """A process changed one of the toolkit's files."""
+
     path: str = ""
     part: ToolkitPart = "program"
     operation: Change = "write"
