@@ -107,7 +107,7 @@ def _entries(path: Path) -> dict[str, Node]:
     root = parsed.documents[0]
     # First, since a later format may have other keys.
     version = root.mapping("the config").get("version")
-    if version and (type(version.value) is not int or version.value != FORMAT_VERSION):
+    if version and version.number("'version'", 1, LARGEST_NUMBER) != FORMAT_VERSION:
         raise version.error(f"this release reads only configs of version {FORMAT_VERSION}.")
     return root.mapping("the config", [*FIELDS, "destinations", "version"])
 

@@ -98,8 +98,9 @@ class _Daemon:
                 raise UserError("destinations need a store, which takes a restart.")
             rules = _checked_rules(config)
             destinations = open_all(config.destinations)
-        except UserError as error:
-            self._service.reloaded(False, f"Not reloaded, so nothing has changed: {error}")
+        except Exception as error:  # even a bug in a reader is no reason to stop watching
+            cause = error if isinstance(error, UserError) else repr(error)
+            self._service.reloaded(False, f"Not reloaded, so nothing has changed: {cause}")
             return
         self._rules = rules
         self._analysis.pipeline.replace_rules(rules)
