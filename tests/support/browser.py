@@ -15,9 +15,11 @@ def find_chromium():
 
 @contextlib.contextmanager
 def chromium():
-    with sync_playwright() as playwright:
-        with playwright.chromium.launch(executable_path=find_chromium(), args=QUIET) as browser:
-            yield browser
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=find_chromium(), args=QUIET) as browser,
+    ):
+        yield browser
 
 
 def opened(browser, path, width=1200, **options):

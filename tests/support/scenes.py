@@ -118,7 +118,7 @@ def client_of(pid):
 
 
 def incident(**replaced):
-    """`train` is started by a subverted hook, and `thief` takes its memory. `helper` shares its pod.
+    """A subverted hook starts `train`, and `thief` takes its memory. `helper` shares its pod.
 
     Pids: the hook 101, its child 102 and grandchild 103, train 104, helper 106, thief 108.
     """

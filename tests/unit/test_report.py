@@ -171,10 +171,11 @@ def test_a_store_gives_its_findings_and_says_what_it_lacks(browser, incident, pa
     cli.assert_refused(cli.gpuwarden("report", store, "--driver-version=580.126.20"), "a capture")
 
 
-def test_one_container_keeps_the_sharing_that_concerns_it(browser, incident):
-    with browsing.opened(browser, drawn(incident, "--container", "team/train:1")) as page:
+def test_a_selection_keeps_the_sharing_that_concerns_it(browser, incident):
+    selection = ("--container=team/train:1", "--until=2025-06-15T15:07:30")
+    with browsing.opened(browser, drawn(incident, *selection)) as page:
         assert page.locator(".container h2").all_inner_texts() == ["train"]
-        assert page.inner_text("h1") == "2 findings on gpu-7"
+        assert page.inner_text("h1") == "1 finding on gpu-7"
         assert rows(page.locator("#crossings"))[0][2] == "thief probe[108]"
 
 

@@ -93,6 +93,13 @@ def test_hostile_names_stay_text_in_the_text(hostile):
         assert f"{field}={scenes.HOSTILE_AS_SHOWN}" in text
 
 
+def test_hostile_names_stay_text_in_stored_findings(hostile, tmp_path):
+    store = scenes.store(tmp_path / "findings.db", cli.replay(hostile).findings)
+    text = cli.gpuwarden("findings", "--store", store).stdout
+    assert_stays_text(text)
+    assert f"image={scenes.HOSTILE_AS_SHOWN}" in text
+
+
 @pytest.mark.parametrize(
     "format", [format for format in ReportFormat if format != ReportFormat.TEXT]
 )
@@ -100,4 +107,6 @@ def test_hostile_names_stay_strings_in_json(hostile, format):
     output = cli.gpuwarden("replay", hostile, "--format", format).stdout
     lines = [json.loads(line) for line in output.split("\n")[:-1]]
     assert "\x1b" not in output
-    assert json.dumps(scenes.HOSTILE_NAMES["pod"])[1:-1] in json.dumps(lines)
+    # Formats whose receivers paste fields into chat messages spell the escapes out.
+    spellings = (json.dumps(f"pod={name}") for name in (scenes.HOSTILE, scenes.HOSTILE_AS_SHOWN))
+    assert any(spelling in json.dumps(lines) for spelling in spellings)

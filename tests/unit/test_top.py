@@ -89,6 +89,11 @@ def test_a_pid_that_is_used_again_is_another_process():
     assert (calls["loader[106]"], calls["other[106]"]) == ("9", "1")
 
 
+def test_a_process_whose_first_event_follows_its_exit_has_ended():
+    late = [records.ProcessExit(None, 7), *scenes.Scene().loads(7, "kernel")]
+    assert [row.has_ended for row in observed(late)[1].take("source").users] == [True]
+
+
 def test_hostile_names_stay_text_and_no_color_is_obeyed(tmp_path):
     capture = scenes.save(tmp_path / "[blink].capture", scenes.incident(**scenes.HOSTILE_NAMES))
     with terminal(*cli.GPUWARDEN, "top", capture, NO_COLOR="1") as screen:

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from gpuwarden.model.events import EVENT_TYPES, Event
 from gpuwarden.model.events.device import KernelLaunched, ModuleLoaded
 from gpuwarden.model.events.driver import DriverOpened, MemoryShared, Party
-from gpuwarden.model.events.hooks import Hook, HookExecuted
+from gpuwarden.model.events.hooks import Hook, HookExecuted, HookStarted
 from gpuwarden.model.findings import Finding, Severity
 from gpuwarden.model.identity import Container, Process
+from gpuwarden.model.records import Verdict
 from gpuwarden.outputs.describe import describe_event
 from gpuwarden.outputs.report import timeline
 from gpuwarden.outputs.report.account import Account
@@ -73,6 +74,16 @@ def test_the_timeline_loses_no_event_and_stays_on_the_page(positions, steady):
     assert all(0 <= bar.x <= timeline.WIDTH - bar.width and 0 < bar.height <= 1 for bar in bars)
     places = [drawing.x_of(position) for position in sorted(positions)]
     assert places == sorted(places)
+
+
+def test_a_denied_program_is_not_drawn_as_run():
+    account, who = Account(), {"process": Process(1, exe="/hook"), "hook": Hook(pid=1)}
+    denied = HookExecuted(**who, path="/payload", verdict=Verdict("denied", "some-rule"))
+    account.event(HookStarted(**who, path="/hook"))
+    account.event(denied)
+    (root,) = account.tenants[None].hooks.roots
+    assert (root.children, list(root.deeds())) == ([], ["1 denied"])
+    assert describe_event(denied) == "[denied by some-rule] /payload"
 
 
 def test_a_long_silence_is_cut_out_of_the_timeline():

@@ -1,42 +1,44 @@
-import os
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from gpuwarden.cli import options
-from gpuwarden.model.errors import UserError
+from gpuwarden.cli.findings import TIME_HELP
+from gpuwarden.model.text import as_text
+from gpuwarden.outputs.report.selection import Selection
 from gpuwarden.session.analysis import Options
-from gpuwarden.store import DEFAULT_PATH
+from gpuwarden.session.findings import moment
 
 DEFAULT_OUTPUT = Path("gpuwarden-report.html")
 
 
+@options.with_flags(Options, only=("output", "rules", "profile", "driver_version"))
 def report(
+    flags: dict[str, Any],
     file: Annotated[
-        Path | None, typer.Argument(metavar="[FILE]", readable=False, show_default=False)
+        Path | None, typer.Argument(metavar="FILE", readable=False, show_default=False)
     ] = None,
-    output: options.OutputOption = None,
+    config: options.ConfigOption = None,
     container: Annotated[
         str | None,
-        typer.Option(
-            metavar="NAME", help="Only this container: the start of its id, its pod or its image."
-        ),
+        typer.Option(metavar="NAME", help="The start of an id, an image, a pod or NAMESPACE/POD."),
     ] = None,
-    rules: options.RulesOption = None,
-    driver_version: options.DriverVersionOption = None,
+    since: Annotated[str | None, typer.Option(metavar="WHEN", help=f"From {TIME_HELP}")] = None,
+    until: Annotated[str | None, typer.Option(metavar="WHEN", help=f"Before {TIME_HELP}")] = None,
 ) -> None:
     """Write one offline HTML page about a capture, a log or a store.
 
-    Without FILE, reads the daemon's store. The page goes to --output or standard output, and in
-    place of a terminal to gpuwarden-report.html.
+    Without FILE, reads the daemon's store. The page goes to --output or standard output; if that is
+    a terminal, to gpuwarden-report.html.
     """
     from gpuwarden.session import report as session
 
-    if file is None and not os.path.exists(DEFAULT_PATH.parent):
-        raise UserError(f"Name a capture, a log or a store; there is no store at {DEFAULT_PATH}.")
-    if output is None and sys.stdout and sys.stdout.isatty():
-        output = DEFAULT_OUTPUT
-    chosen = Options(output=output, rules=rules or [], driver_version=driver_version)
-    session.report(file or DEFAULT_PATH, chosen, container)
+    now = datetime.now(UTC)
+    period = moment(since, "--since", now), moment(until, "--until", now)
+    only = Selection(container and as_text(container), *period)
+    if sys.stdout and sys.stdout.isatty():
+        flags.setdefault("output", DEFAULT_OUTPUT)
+    session.report(file or session.daemons_store(config), Options(**flags), only)

@@ -6,20 +6,22 @@ import typer
 from gpuwarden.cli import options
 from gpuwarden.session.analysis import Options
 from gpuwarden.session.live import SensorOptions
+from gpuwarden.session.settings import build
+
+JUDGING = ("rules", "profile", "driver_version")
+SENSING = ("device", "runtime_path", "attach", "launches", "uvm", "nvml")
 
 
-@options.with_flags(SensorOptions, only=("device", "runtime_path", "attach"))
+@options.with_flags(Options, SensorOptions, only=(*JUDGING, *SENSING))
 def top(
     flags: dict[str, Any],
     file: Annotated[
-        Path | None, typer.Argument(metavar="[FILE]", readable=False, show_default=False)
+        Path | None, typer.Argument(metavar="FILE", readable=False, show_default=False)
     ] = None,
     cgroup: Annotated[
         Path | None,
         typer.Option(metavar="PATH", readable=False, help="Watch only this cgroup v2 subtree."),
     ] = None,
-    rules: options.RulesOption = None,
-    driver_version: options.DriverVersionOption = None,
 ) -> None:
     """Show who uses which GPU, with what code, and their findings.
 
@@ -28,5 +30,4 @@ def top(
     """
     from gpuwarden.session import top as session
 
-    chosen = Options(rules=rules or [], driver_version=driver_version)
-    session.top(file, cgroup, chosen, SensorOptions(**flags))
+    session.top(file, cgroup, build(Options, flags), build(SensorOptions, flags))

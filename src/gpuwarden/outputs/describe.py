@@ -8,7 +8,9 @@ from gpuwarden.model.events import Event
 from gpuwarden.model.events.faults import FaultBurst, UvmReported, XidReported
 from gpuwarden.model.events.hooks import HookEvent, StartUnseen, ToolkitChanged
 from gpuwarden.model.events.profiles import ProfileDrifted, ProfileMissing
+from gpuwarden.model.events.sensor import Flooded, RecordsLost
 from gpuwarden.model.identity import Container, Process
+from gpuwarden.model.text import counted
 from gpuwarden.outputs.describe_device import describe_device_event
 from gpuwarden.outputs.describe_driver import describe_driver_event
 from gpuwarden.outputs.describe_faults import describe_fault_event
@@ -57,6 +59,14 @@ def describe_actor(event: Event) -> str:
 
 
 def describe_event(event: Event) -> str:
+    verdict = event.verdict
+    if verdict is None:
+        return _what_happened(event)
+    why = ", as it could not be read" * verdict.unreadable
+    return f"[{verdict.action} by {verdict.rule}{why}] {_what_happened(event)}"
+
+
+def _what_happened(event: Event) -> str:
     match event:
         case HookEvent() | StartUnseen() | ToolkitChanged():
             return describe_hook_event(event)
@@ -69,6 +79,11 @@ def describe_event(event: Event) -> str:
             )
         case ProfileMissing():
             return "no profile selects this container's image"
+        case Flooded():
+            return "over its budget of records"
+        case RecordsLost():
+            layer = f" of the {event.layer} layer" if event.layer else ""
+            return f"{counted(event.lost, 'record')}{layer} lost: {event.cause.replace('_', ' ')}"
     return describe_driver_event(event) or describe_device_event(event) or _own_fields(event)
 
 

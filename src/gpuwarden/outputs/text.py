@@ -82,6 +82,8 @@ class Text:
         self._counts("lost", summary.losses)
         if summary.coverage.driver_version:
             self._row("driver", summary.coverage.driver_version)
+        if summary.coverage.enforcement != "off":
+            self._row("enforcing", f"by {summary.coverage.enforcement}")
         for note in summary.coverage.notes:
             self._row("note", note)
         if total and not self._shows_events:

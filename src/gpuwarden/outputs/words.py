@@ -17,7 +17,8 @@ def byte_size(size: int) -> str:
 
 def duration(seconds: float) -> str:
     length, unit = next((entry for entry in TIME_UNITS if seconds >= entry[0]), (1e-6, "µs"))
-    return f"{round(seconds / length, 1):g} {unit}"
+    amount = seconds / length
+    return f"{amount:.0f} {unit}" if amount >= 10 else f"{amount:.2g} {unit}"
 
 
 def timestamp(time: datetime) -> str:

@@ -9,7 +9,6 @@ import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from gpuwarden.driver.abi import implied_sizes
 from gpuwarden.model.errors import UserError
 from gpuwarden.model.records import Record
 from gpuwarden.model.text import as_text
@@ -60,6 +59,7 @@ class Observer:
     def __init__(self, options: Options) -> None:
         self.usage = Usage()
         self._pipeline = Pipeline(options.checked_rules(), self.usage, True, options.driver_version)
+        self._pipeline.use_profiles(options.profiles)
 
     def feed(self, records: Iterable[Record]) -> None:
         for record in records:
@@ -112,7 +112,7 @@ def top(
     with contextlib.ExitStack() as stack:
         if file is None:
             wanted = live.wanted_watch(cgroup, options, sensing)
-            sensor = stack.enter_context(LiveSensor(wanted, implied_sizes))
+            sensor = stack.enter_context(sensing.open(wanted))
             observer.feed(sensor.start())
             steps = observer.sensed(sensor, as_text(wanted.cgroup or "the whole node"))
         elif is_store(file):

@@ -12,6 +12,7 @@ from gpuwarden.model.identity import Container
 from gpuwarden.model.records import SourceInfo
 from gpuwarden.outputs.code_used import CodeUsed
 from gpuwarden.outputs.report.hook_tree import HookTree
+from gpuwarden.outputs.report.selection import Selection
 from gpuwarden.outputs.report.sharing import Sharing, link_of
 from gpuwarden.outputs.report.shortlist import Shortlist
 from gpuwarden.outputs.report.timeline import LANES, Timeline, lane_of
@@ -101,11 +102,10 @@ class Case:
 
 
 class Account:
-    """An output of the pipeline. With `only`, a container's id prefix, pod or image, it keeps
-    what concerns that container."""
+    """An output of the pipeline."""
 
-    def __init__(self, only: str | None = None) -> None:
-        self.only = only
+    def __init__(self, only: Selection | None = None) -> None:
+        self.only = only or Selection()
         self.node: str | None = None
         self.closing: Summary | None = None
         self.from_store = False
@@ -124,16 +124,18 @@ class Account:
         self.node = source.node
 
     def event(self, event: Event) -> None:
-        link = link_of(event, self.from_store)
-        if link and (self._concerns(link.owner.container) or self._concerns(link.taker.container)):
+        if not self.only.has_time(event.time):
+            return
+        link, is_chosen = link_of(event, self.from_store), self.only.has_container(event.container)
+        if link and (is_chosen or self.only.has_container(link.owner.container)):
             self.sharing.add(link, event)
-        if self._concerns(event.container):
+        if is_chosen:
             self._advance(event)
             self.events += event.count
             self.tenant(event.container).add(event, self._position)
 
     def finding(self, finding: Finding, capture: str | None = None) -> None:
-        if not self._concerns(finding.container):
+        if not (self.only.has_container(finding.container) and self.only.has_time(finding.time)):
             return
         self.severities[finding.severity] += 1
         tenant = self.tenant(finding.container)
@@ -179,15 +181,6 @@ class Account:
             self.span = min(first, position), max(last, position)
         elif not self.is_timed:
             self._position += 1
-
-    def _concerns(self, container: Container | None) -> bool:
-        if self.only is None:
-            return True
-        return container is not None and (
-            container.id.startswith(self.only)
-            or self.only
-            in (container.image, container.pod, f"{container.namespace}/{container.pod}")
-        )
 
 
 def _microseconds(time: datetime) -> int:

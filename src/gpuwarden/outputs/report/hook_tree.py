@@ -37,6 +37,8 @@ class Program:
         for kind, nouns in DEEDS.items():
             if self.kinds[kind]:
                 yield counted(self.kinds[kind], *nouns)
+        if self.kinds["denied"]:
+            yield f"{self.kinds['denied']:,} denied"
         if self.kinds["hook.survivor"]:
             yield "outlived its hook"
 
@@ -52,10 +54,11 @@ class HookTree:
 
     def add(self, event: HookEvent) -> None:
         program = self._running.get((event.hook.pid, event.process.pid))
-        if program is None or isinstance(event, HookStarted | HookExecuted):
+        is_exec = isinstance(event, HookStarted | HookExecuted)
+        if program is None or (is_exec and not _was_denied(event)):
             program = self._new_program(event)
         if program:
-            program.kinds[event.kind] += event.count
+            program.kinds["denied" if _was_denied(event) else event.kind] += event.count
 
     def mark(self, event: HookEvent, severity: Severity) -> None:
         program = self._running.get((event.hook.pid, event.process.pid))
@@ -70,7 +73,7 @@ class HookTree:
             return None
         self._size += 1
         program = Program(process.pid, process.exe or process.comm or "unknown")
-        if isinstance(event, HookStarted | HookExecuted):
+        if isinstance(event, HookStarted | HookExecuted) and not _was_denied(event):
             program.path = event.path or program.path
             program.arguments = clipped(" ".join(event.arguments[1:]), ARGUMENT_CHARACTERS)
             program.from_container = event.origin == "container"
@@ -83,3 +86,7 @@ class HookTree:
             self.roots.append(program)
         self._running[hook.pid, process.pid] = program
         return program
+
+
+def _was_denied(event: HookEvent) -> bool:
+    return event.verdict is not None and event.verdict.action == "denied"

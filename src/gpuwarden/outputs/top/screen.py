@@ -116,7 +116,7 @@ class Top(App[None]):
         border-subtitle-color: $text;
     }
     Listing:focus, #pane:focus { border: heavy $accent; background-tint: transparent; }
-    Listing > .datatable--header { background: $background; color: $text-primary; text-style: bold; }
+    Listing > .datatable--header { background: $background; color: $text-primary; }
     Listing:focus > .datatable--header { background-tint: transparent; }
     Listing > .datatable--cursor { background: transparent; text-style: none; }
     Listing:focus > .datatable--cursor { background: $primary 45%; }

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from gpuwarden.model import records
+from gpuwarden.model.bounded import BoundedCache
 from gpuwarden.model.events import Event
 from gpuwarden.model.events.driver import (
     ContextCreated,
@@ -23,6 +24,7 @@ PROCESS_LIMIT = 256
 GROUP_LIMIT = 256
 MODULE_LIMIT = 20
 GPU_LIMIT = 64
+EXIT_LIMIT = 4096
 
 
 @dataclass
@@ -83,17 +85,22 @@ class Usage:
         self.events = 0
         self.forgotten = 0
         self._by_pid: dict[int | None, User] = {}
+        # A load that waits for the parser may be a process's first event, and follow its exit.
+        self._exits: BoundedCache[int | None, float] = BoundedCache(EXIT_LIMIT)
         self._numbers = count()
 
     def begin(self, source: records.SourceInfo) -> None:
         self.node = source.node
 
     def record(self, record: records.Record) -> None:
-        if isinstance(record, records.ProcessExit | records.ProcessInfo):
+        if isinstance(record, records.ProcessExit):
+            now = self._exits[record.pid] = time.monotonic()
+            if user := self._by_pid.get(record.pid):
+                user.ended_at = now
+        elif isinstance(record, records.ProcessInfo):
+            self._exits.pop(record.pid)
             user = self._by_pid.get(record.pid)
-            if user and isinstance(record, records.ProcessExit):
-                user.ended_at = time.monotonic()
-            elif user and user.ended_at is not None:  # the pid is another's now
+            if user and user.ended_at is not None:  # the pid is another's now
                 del self._by_pid[record.pid]
 
     def event(self, event: Event) -> None:
@@ -128,6 +135,7 @@ class Usage:
                 del self._by_pid[least.process.pid]
             self.forgotten += least.ended_at is None
         user = User(next(self._numbers), event.process, event.container)
+        user.ended_at = self._exits.get(event.process.pid)
         self.users[user.number] = self._by_pid[event.process.pid] = user
         return user
 
