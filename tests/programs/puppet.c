@@ -13,7 +13,7 @@
 #define SOCKET 3
 #define BLOCK_POINTER_OFFSET 16
 
-enum { OPEN, CALL, CALL_NOT_RESIDENT, GIVE, TAKE };
+enum { OPEN, CALL, CALL_NOT_RESIDENT, GIVE, TAKE, CLOSE };
 
 // The reply is the same message, with the result in `fd`.
 static struct {
@@ -68,6 +68,8 @@ int main(void)
 			memcpy(CMSG_DATA(&passed.header), &order.fd, sizeof(int));
 		} else if (order.verb == TAKE) {
 			memcpy(&order.fd, CMSG_DATA(&passed.header), sizeof(int));
+		} else if (order.verb == CLOSE) {
+			order.fd = close(order.fd);
 		} else {
 			order.fd = order.verb == OPEN ? open(order.data, O_RDWR) : call();
 		}

@@ -4,6 +4,7 @@ import contextlib
 import os
 import platform
 import stat
+import struct
 import subprocess
 import uuid
 from pathlib import Path
@@ -161,3 +162,14 @@ def _target_of(event):
     if event["class_id"] is None:
         return event["control_id"] or 0
     return event["results"].get("hClass", event["class_id"])
+
+
+def report_xid(xid, text, pid=0, name="", gpu=0):
+    """Has the stand-in print an Xid and, from version 575, fire its tracepoint."""
+    order = struct.pack("<3I16s256s", gpu, xid, pid, name.encode(), text.encode())
+    Path("/proc/driver/nvidia/stand_in_xid").write_bytes(order)
+
+
+def uvm_count(name):
+    """How many `va_spaces` exist, or how many trackers are `listening`, by the stand-in's count."""
+    return int(Path("/sys/module/nvidia_uvm/parameters", name).read_text())

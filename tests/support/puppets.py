@@ -10,10 +10,12 @@ import subprocess
 from tests.support import ioctls, nvidia
 from tests.support.needs import PATIENCE
 
-OPEN, CALL, CALL_NOT_RESIDENT, GIVE, TAKE = range(5)
+OPEN, CALL, CALL_NOT_RESIDENT, GIVE, TAKE, CLOSE = range(6)
 HEADER = struct.Struct("<iiIII4x")
 DUP_OBJECT, SHARE = 0xC01C4634, 0xC0184635
 UVM_INITIALIZE, UVM_MAP_EXTERNAL, UVM_REGISTER_GPU, UVM_READ_MEMORY = 0x30000001, 33, 37, 62
+UVM_EMIT = 0x7E57  # the stand-in's own
+CPU_FAULT, MIGRATION, GPU_FAULT, FATAL_FAULT, THRASHING, THROTTLING = 1, 2, 3, 6, 10, 11
 RIGHT_TO_DUPLICATE, RIGHT_TO_DEBUG = 1, 4
 WITH_ALL, WITH_CLIENT = 1, 3
 COMPOSE = 4
@@ -21,7 +23,7 @@ MEMORY_SIZE = 2 << 20
 
 
 @contextlib.contextmanager
-def started(command):
+def started(command, status=0):
     """The command must run the puppet, and pass descriptor 3 on to it."""
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     ours.settimeout(PATIENCE)
@@ -29,13 +31,14 @@ def started(command):
         wrapper = ["sh", "-c", 'exec "$@" 3<&0 </dev/null', "sh"]
         process = subprocess.Popen([*wrapper, *command], stdin=theirs)
     with process, ours:
-        yield Puppet(ours)
-    assert process.returncode == 0
+        yield Puppet(ours, process.pid)
+    assert process.returncode == status
 
 
 class Puppet:
-    def __init__(self, channel):
+    def __init__(self, channel, pid=None):
         self._channel = channel
+        self.pid = pid  # of the command, which need not be the puppet itself
 
     def _tell(self, verb, fd=0, request=0, argument=b"", block=b"", passed=()):
         header = HEADER.pack(verb, fd, request, len(argument), len(block))
@@ -48,6 +51,9 @@ class Puppet:
 
     def open(self, name):
         return self._tell(OPEN, argument=f"/dev/{name}\0".encode())[0]
+
+    def close(self, fd):
+        self._tell(CLOSE, fd)
 
     def call(self, fd, request, argument, block=b"", resident=True):
         """Returns the argument as the driver left it."""
@@ -137,6 +143,14 @@ class Client:
         return self.call_uvm(
             UVM_MAP_EXTERNAL, start + struct.pack("<iII4x", self.fd, client, memory)
         )
+
+    def emit(self, event, count=1, address=1 << 32, size=0, kind=1, access=1, processor=1, other=1):
+        """Has the stand-in queue UVM events, a page apart, as a GPU's work would.
+
+        `kind` is a fault's type or a migration's cause, and `other` its reason or destination.
+        """
+        numbers = (address, 4096, size, count, event, kind, access, processor, other)
+        assert self.call_uvm(UVM_EMIT, struct.pack("<3QI5B7x", *numbers), status_at=36) == 0
 
     def read_managed_memory(self, **options):
         argument = struct.pack("<QQQ16x", 0, 64, 1 << 32)

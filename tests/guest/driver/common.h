@@ -34,7 +34,8 @@ enum {
 // What UVM asks of nvidia.ko. It looks this up at each call, so that either may be loaded first.
 struct services {
 	unsigned int (*branch)(void);
-	bool (*is_gpu)(const u8 *uuid);
+	bool (*is_before)(unsigned int major, unsigned int minor, unsigned int patch);
+	int (*find_gpu)(const u8 *uuid); // its instance number plus one, or zero
 	u32 (*check_object)(int control_fd, u32 client, u32 handle);
 	void (*journal)(bool is_uvm, u32 number, u32 target, u32 status);
 };

@@ -118,6 +118,9 @@ u32 write_uuid(int gpu, u32 flags, u8 *to);
 // gpu.c
 extern const struct control gpu_controls[];
 
+// xid.c
+extern const struct proc_ops xid_operations;
+
 // procfs.c
 int add_proc_files(void);
 void remove_proc_files(void);

@@ -176,7 +176,7 @@ struct file *get_driver_file(int fd)
 	return file;
 }
 
-static bool is_gpu(const u8 *uuid)
+static int find_gpu(const u8 *uuid)
 {
 	u8 own[16];
 	int gpu;
@@ -184,9 +184,17 @@ static bool is_gpu(const u8 *uuid)
 	for (gpu = 0; gpu < gpu_count; gpu++) {
 		gpu_uuid(gpu, own);
 		if (!memcmp(own, uuid, sizeof(own)))
-			return true;
+			return gpu + 1;
 	}
-	return false;
+	return 0;
+}
+
+static bool is_before(unsigned int major, unsigned int minor, unsigned int patch)
+{
+	unsigned int own[3] = {};
+
+	sscanf(driver_version(), "%u.%u.%u", &own[0], &own[1], &own[2]);
+	return own[0] != major ? own[0] < major : own[1] != minor ? own[1] < minor : own[2] < patch;
 }
 
 static u32 check_object(int control_fd, u32 client, u32 handle)
@@ -204,7 +212,7 @@ static u32 check_object(int control_fd, u32 client, u32 handle)
 	return status;
 }
 
-const struct services stand_in_services = { driver_branch, is_gpu, check_object, journal };
+const struct services stand_in_services = { driver_branch, is_before, find_gpu, check_object, journal };
 EXPORT_SYMBOL_GPL(stand_in_services);
 
 static const char *name_of_major(void)

@@ -76,6 +76,7 @@ int add_proc_files(void)
 	gpus = root ? proc_mkdir("gpus", root) : NULL;
 	if (!gpus || !proc_create_single("version", 0444, root, show_version) ||
 	    !proc_create_single("params", 0444, root, show_parameters) ||
+	    !proc_create("stand_in_xid", 0200, root, &xid_operations) ||
 	    !proc_create_single("stand_in_journal", 0444, root, show_journal))
 		return -ENOMEM;
 	for (gpu = 0; gpu < gpu_count; gpu++) {

@@ -1,9 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // A stand-in for nvidia-uvm, for guests only. It checks the files, GPUs and objects that a command
 // names and answers with real status codes, but maps nothing and moves no data.
-#include <linux/file.h>
-
-#include "common.h"
+#include "uvm.h"
 
 #define TOOLS_MINOR 1
 
@@ -23,6 +21,7 @@ enum {
 	PAGEABLE_MEM_ACCESS = 39,
 	READ_PROCESS_MEMORY = 62,
 	WRITE_PROCESS_MEMORY = 63,
+	GET_PROCESSOR_UUID_TABLE = 64,
 	MAP_DYNAMIC_PARALLELISM_REGION = 65,
 	UNMAP_EXTERNAL = 66,
 	ALLOC_SEMAPHORE_POOL = 68,
@@ -30,6 +29,7 @@ enum {
 	VALIDATE_VA_RANGE = 72,
 	CREATE_EXTERNAL_RANGE = 73,
 	MM_INITIALIZE = 75,
+	EMIT_EVENTS = 0x7e57, // the stand-in's own, in place of a GPU that faults
 };
 
 struct rm_object {
@@ -49,18 +49,13 @@ struct command {
 	u32 (*answer)(void *parameters, struct file *file); // without one, it simply succeeds
 };
 
+static unsigned int va_spaces;
+module_param(va_spaces, uint, 0444);
+MODULE_PARM_DESC(va_spaces, "How many exist, for tests to read");
+static DEFINE_MUTEX(va_spaces_lock);
+
 static int major;
 static const struct file_operations operations;
-
-// Zero while nvidia.ko is not loaded.
-#define ASK_RM(call)                                                          \
-	({                                                                    \
-		const struct services *rm = symbol_get(stand_in_services);    \
-		u32 result = rm ? call : 0;                                   \
-		if (rm)                                                       \
-			symbol_put(stand_in_services);                        \
-		result;                                                       \
-	})
 
 static unsigned int branch(void)
 {
@@ -69,7 +64,7 @@ static unsigned int branch(void)
 
 static u32 check_gpu(const u8 *uuid)
 {
-	return ASK_RM(rm->is_gpu(uuid)) ? NV_OK : INVALID_DEVICE;
+	return ASK_RM(rm->find_gpu(uuid)) ? NV_OK : INVALID_DEVICE;
 }
 
 static u32 check_object(struct rm_object *object)
@@ -79,15 +74,29 @@ static u32 check_object(struct rm_object *object)
 	return ASK_RM(rm->check_object(object->control_fd, object->client, object->handle));
 }
 
+bool is_uvm_file(struct file *file)
+{
+	return file->f_op == &operations;
+}
+
 static bool is_va_space(struct file *file)
 {
-	return file->f_op == &operations && file->private_data;
+	return is_uvm_file(file) && file->private_data;
 }
 
 static ENTRY_POINT u32 uvm_api_initialize(void *parameters, struct file *file)
 {
-	file->private_data = file;
-	return NV_OK;
+	struct va_space *space;
+
+	mutex_lock(&va_spaces_lock);
+	if (!file->private_data && (space = kzalloc(sizeof(*space), GFP_KERNEL))) {
+		INIT_LIST_HEAD(&space->trackers);
+		memset(space->uuids[0], 0xc9, sizeof(space->uuids[0])); // the CPU has one too
+		file->private_data = space;
+		va_spaces++;
+	}
+	mutex_unlock(&va_spaces_lock);
+	return file->private_data ? NV_OK : NO_MEMORY;
 }
 
 static ENTRY_POINT u32 uvm_api_mm_initialize(void *parameters, struct file *file)
@@ -110,7 +119,13 @@ static ENTRY_POINT u32 uvm_api_create_range_group(void *parameters, struct file 
 
 static ENTRY_POINT u32 uvm_api_register_gpu(void *parameters, struct file *file)
 {
-	return check_gpu(parameters);
+	struct va_space *space = file->private_data;
+	u32 processor = ASK_RM(rm->find_gpu(parameters));
+
+	if (!processor)
+		return INVALID_DEVICE;
+	memcpy(space->uuids[processor], parameters, sizeof(space->uuids[0]));
+	return NV_OK;
 }
 
 static ENTRY_POINT u32 uvm_api_register_gpu_va_space(void *parameters, struct file *file)
@@ -194,6 +209,10 @@ static struct command find_command(unsigned int number)
 		return COMMAND(8, 4);
 	case PAGEABLE_MEM_ACCESS_ON_GPU:
 		return COMMAND(24, 20);
+	case GET_PROCESSOR_UUID_TABLE:
+		return COMMAND(size_of_uuid_table_call(), status_offset_of_uuid_table_call(), get_uuid_table);
+	case EMIT_EVENTS:
+		return COMMAND(40, 36, emit_events);
 	case READ_PROCESS_MEMORY:
 		return COMMAND(40, 32, uvm_api_tools_read_process_memory);
 	case WRITE_PROCESS_MEMORY:
@@ -227,19 +246,6 @@ static ENTRY_POINT long uvm_unlocked_ioctl_entry(struct file *file, unsigned int
 	return result;
 }
 
-// The tools node opens, but the stand-in has no event queues.
-static ENTRY_POINT long uvm_tools_unlocked_ioctl_entry(struct file *file, unsigned int number,
-						       unsigned long address)
-{
-	return -EINVAL;
-}
-
-static const struct file_operations tools_operations = {
-	.owner = THIS_MODULE,
-	.unlocked_ioctl = uvm_tools_unlocked_ioctl_entry,
-	.compat_ioctl = uvm_tools_unlocked_ioctl_entry,
-};
-
 static ENTRY_POINT int uvm_open_entry(struct inode *inode, struct file *file)
 {
 	// Both belong to this module, so the file's hold on it carries over.
@@ -250,6 +256,10 @@ static ENTRY_POINT int uvm_open_entry(struct inode *inode, struct file *file)
 
 static ENTRY_POINT int uvm_release_entry(struct inode *inode, struct file *file)
 {
+	mutex_lock(&va_spaces_lock);
+	va_spaces -= !!file->private_data;
+	mutex_unlock(&va_spaces_lock);
+	kfree(file->private_data);
 	return 0;
 }
 
