@@ -9,7 +9,7 @@ from gpuwarden.model.findings import Finding
 from gpuwarden.policy.fingerprint import fingerprint
 from gpuwarden.policy.index import Index
 from gpuwarden.policy.matcher import Matcher
-from gpuwarden.policy.outcome import outcome
+from gpuwarden.policy.outcome import Outcomes
 from gpuwarden.policy.repeats import Breaches, Count, Match, breach_key
 from gpuwarden.policy.rule import Rule
 from gpuwarden.policy.windows import Tracker
@@ -31,6 +31,7 @@ class Engine:
         self._rules: list[Rule] = []
         self._trackers: dict[str, Tracker] = {}
         self._plans: dict[type[Event], tuple[Index, list[_Entry]]] = {}
+        self.outcomes = Outcomes()
         self._breaches = Breaches()
         self._recent_ids: BoundedCache[bytes, int] = BoundedCache(RECENT_ID_LIMIT)
         self._now = datetime.fromtimestamp(0, UTC)
@@ -72,6 +73,11 @@ class Engine:
             elif completed := tracker.hit(step, event, self._now):
                 findings += self._report(rule, completed.steps, completed.evidence, 1, node)
                 fired = rule
+        if event.verdict and not event.verdict.unreadable:
+            # Nothing is blocked silently, even if the kernel knew less, such as no labels yet.
+            for rule, _, holds, tracker in entries:
+                if rule.id == event.verdict.rule and not tracker and not holds(event):
+                    findings += self._report(rule, (event,), [event], event.count, node)
         return findings
 
     @property
@@ -89,6 +95,7 @@ class Engine:
         return _counted(self._breaches.close_all())
 
     def process_exited(self, pid: int) -> None:
+        self.outcomes.process_exited(pid)
         for tracker in self._trackers.values():
             tracker.process_exited(pid)
 
@@ -130,7 +137,8 @@ class Engine:
         node: str | None,
     ) -> list[Finding]:
         event = steps[-1]
-        match = Match(rule, steps, evidence, rule.severity_of(event), outcome(rule, event), times)
+        outcome = self.outcomes.of(rule, event)
+        match = Match(rule, steps, evidence, rule.severity_of(event), outcome, times)
         key, every = breach_key(match), rule.repeats.every
         if every and self._breaches.fold(key, match, self._now):
             return []
