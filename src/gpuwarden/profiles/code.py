@@ -8,7 +8,7 @@ from gpuwarden.model.events.device import ModuleLoaded
 from gpuwarden.profiles import subjects
 from gpuwarden.profiles.kernels import family, plain_name
 from gpuwarden.profiles.patterns import Patterns, literal
-from gpuwarden.profiles.profile import Modules
+from gpuwarden.profiles.profile import SHA256, Modules
 
 # Files there are made at run time, often under a new name each time.
 _TRANSIENT = re.compile(r"^/(tmp|var/tmp|dev|run|proc|memfd:.*)(/|$)|/\.(cache|nv|triton|cupy)/")
@@ -39,7 +39,7 @@ class CodeLearner:
         is_embedded = file and not event.path and not _TRANSIENT.search(file)
         if file and is_embedded and self._code != Code.HASHES:
             self._files.add(literal(file))
-        elif event.sha256 is None:
+        elif event.sha256 is None or not SHA256.fullmatch(event.sha256):
             return False
         elif event.sha256 not in self._kernels:
             names = event.kernels or []

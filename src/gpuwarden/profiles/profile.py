@@ -1,5 +1,6 @@
 """What a profile allows. A section that is None is not judged."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -9,6 +10,7 @@ from gpuwarden.profiles.roles import Operation, role_of
 
 FORMAT_VERSION = 1
 NO_IMAGE = "<none>"  # selects the workloads that name no image
+SHA256 = re.compile(r"[0-9a-f]{64}")
 HOOK_ACTIONS = ("write-container", "write-host", "mount", "socket", "trace", "container-code")
 
 Section = TypeVar("Section")

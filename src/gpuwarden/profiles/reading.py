@@ -14,6 +14,7 @@ from gpuwarden.profiles.patterns import Patterns
 from gpuwarden.profiles.profile import (
     FORMAT_VERSION,
     HOOK_ACTIONS,
+    SHA256,
     Driver,
     Hook,
     Hooks,
@@ -27,7 +28,6 @@ DEFAULT = Path(__file__).parent / "default.yaml"
 _REQUIRED = ("version", "profile", "images")
 _SECTIONS = ("driver", "hooks", "modules", "kernels")
 _NUMERIC = re.compile(r"(escape|class|control|uvm) +0x([0-9a-f]{1,8})", re.IGNORECASE | re.ASCII)
-_SHA256 = re.compile(r"[0-9a-f]{64}")
 
 
 def load_profiles(paths: Iterable[Path]) -> Profiles:
@@ -162,6 +162,6 @@ def _modules(node: Node) -> Modules:
 
 def _hash(node: Node) -> str:
     text = node.value.lower() if isinstance(node.value, str) else ""
-    if not _SHA256.fullmatch(text):
+    if not SHA256.fullmatch(text):
         raise node.error("a sha256 has 64 hex digits; put it in quotes if it has no letter.")
     return text
