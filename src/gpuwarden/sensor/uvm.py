@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from gpuwarden.host import descriptors, gpu_users, nvidia
+from gpuwarden.host import descriptors, gpu_users, nvidia, portable
 from gpuwarden.model import devices
 from gpuwarden.model.errors import reason
 from gpuwarden.model.records import Gap, Record
@@ -130,7 +130,7 @@ class UvmConsumer:
             return
         device = os.makedev(major, 0)
         with contextlib.ExitStack() as undo:
-            pidfd = os.pidfd_open(pid)
+            pidfd = portable.pidfd_open(pid)
             undo.callback(os.close, pidfd)
             for descriptor in descriptors.descriptors_of(pid, (device,))[:FILES_PER_PROCESS]:
                 if known := self._space_at(pid, descriptor):
