@@ -4,8 +4,8 @@ Usage: .venv/bin/python bench/rules.py [CAPTURE_OR_LOG]...
 
 The files' records are written as one capture, again and again up to 50,000 records, and that is
 replayed in this process. Every tenth record is a hook's open of a path that never comes again. The
-default file is a real CUDA program's log in GPUWARDEN_TEST_DATA. The status is 1 if any sort of rule
-costs more than 20%.
+default file is a real CUDA program's log in GPUWARDEN_TEST_DATA. The status is 1 if any sort of
+rule costs more than 20%.
 """
 
 import json

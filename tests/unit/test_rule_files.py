@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 
 import pytest
 from jsonschema import Draft202012Validator
@@ -17,7 +18,7 @@ from gpuwarden.session import rules as command
 from gpuwarden.sources.detect import open_records
 from tests.support import cli
 from tests.support.analysis import BUILT_IN_RULES, Analysed
-from tests.support.needs import FIXTURES
+from tests.support.needs import FIXTURES, ROOT
 from tests.support.rules import ON_CALLS, rule_of
 
 SAMPLE = FIXTURES / "rules-v1-windows.yaml"
@@ -107,6 +108,14 @@ def test_the_schema_has_the_parsers_keys():
     assert keys("step") == set(parser.STEP_KEYS)
     assert keys("exception") == set(parser.EXCEPTION_KEYS)
     assert set(definitions["test"]["anyOf"][1]["properties"]) == set(OPERATORS)
+
+
+def test_the_manuals_rules_load(tmp_path):
+    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/rules.md").read_text(), re.DOTALL)
+    (tmp_path / "site.yaml").write_text("---\n".join(blocks))
+    in_force = {rule.id for rule in load_rules([tmp_path / "site.yaml"])}
+    built_in = {rule.id for rule in BUILT_IN_RULES}
+    assert (len(in_force - built_in), built_in - in_force) == (3, {"compute-without-libcuda"})
 
 
 def test_what_show_prints_loads_to_the_same_rule():

@@ -89,3 +89,27 @@ def test_every_rule_that_matches_gives_a_finding(load):
 def test_mistakes_are_named(load, text, complaint):
     with pytest.raises(UserError, match=complaint):
         load(text)
+
+
+@pytest.mark.parametrize(
+    ("limit", "text", "complaint"),
+    [
+        ("document.SIZE_LIMIT", ON_CALLS + "#" * 200, "larger than"),
+        ("document.VALUE_LIMIT", ON_CALLS + f"references: [{'a,' * 200}]", "more than 200 values"),
+        ("rules.RULE_LIMIT", "---\n".join([OVERRIDE] * 201), ":601: there may be 200 rules"),
+        ("rules.OVERRIDDEN_VALUE_LIMIT", "version: 1\noverride: '*'\nreferences: [a, b]", "expand"),
+        (
+            "parser.EXCEPTION_LIMIT",
+            OVERRIDE
+            + "exceptions:"
+            + "".join(f"\n- {{name: n{n}, when: {{log: true}}}}" for n in range(201)),
+            ":204: a rule may have 200 exceptions",
+        ),
+    ],
+    ids=range(5),
+)
+def test_limits_refuse(load, monkeypatch, limit, text, complaint):
+    load(ON_CALLS)  # the built-in rules are read once, and under the real limits
+    monkeypatch.setattr(f"gpuwarden.policy.{limit}", 200)
+    with pytest.raises(UserError, match=complaint):
+        load(text)

@@ -1,8 +1,10 @@
 import pytest
 
 from gpuwarden.model.events.faults import XidReported
+from gpuwarden.model.records import Xid
 from gpuwarden.policy import windows
 from gpuwarden.policy.engine import Engine
+from tests.support.analysis import Analysed, in_container, ioctl
 from tests.support.rules import HEAD, ON_CALLS, at, event, judged, rule_of
 
 THREE = ON_CALLS + "count: 3\nwithin: 10s\nper: container\nrepeats: {every: 0s}\n"
@@ -91,3 +93,13 @@ def test_a_reload_keeps_the_progress_of_unchanged_conditions(changed, findings):
     judged(engine, event(0), event(1))
     engine.replace_rules([rule_of(changed)])
     assert [finding.severity for finding in judged(engine, event(2))] == ["high"] * findings
+
+
+def test_fuzzing_and_then_a_fault_is_one_story_from_records():
+    fuzz = [ioctl(0xC0084600 | number, bytes(8), result=-22) for number in range(0x60, 0x90)]
+    line = Xid(10**9, 1, "kernel_log", 119, "0000:01:00", "Timeout waiting for RPC from GSP")
+    story = "gpu-fault-after-driver-probing"
+    found = {f.rule: f for f in Analysed([*in_container(), *fuzz, line]).findings}
+    assert found[story].severity == "critical"
+    assert [event.kind for event in found[story].evidence] == ["driver.burst", "gpu.xid"]
+    assert story not in {f.rule for f in Analysed([*in_container(), line, *fuzz]).findings}

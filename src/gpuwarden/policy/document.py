@@ -111,6 +111,9 @@ def parse_documents(data: bytes, path: Path) -> list[Node]:
 
     from gpuwarden.policy.bounded_yaml import bounded_yaml
 
+    # The parser takes ten seconds to count that far.
+    if data.count(b"\n") + data.count(b",") > VALUE_LIMIT:
+        raise UserError(f"{path} has more than {VALUE_LIMIT:,} values, or lines and commas.")
     yaml = bounded_yaml(str(path), DEPTH_LIMIT, VALUE_LIMIT)
     data = data.replace(b"\n" + codecs.BOM_UTF8, b"\n")  # files joined with cat keep their marks
     try:

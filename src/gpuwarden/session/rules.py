@@ -49,9 +49,10 @@ def check(paths: list[Path]) -> None:
     changed = [rule for rule in rule_set.rules if rule.overridden_at]
     warnings = dict.fromkeys(text for rule in (*own, *changed) for text in unknown_names(rule))
     in_force = sum(rule.enabled for rule in rule_set.rules)
+    checked = counted(len(rule_files(paths)), "file") if paths else "the built-in rules"
     verdict = (
-        f"No errors in {counted(len(rule_files(paths)), 'file')}: {counted(len(own), 'rule')} of "
-        f"your own, {len(changed):,} overridden, {in_force:,} in force."
+        f"No errors in {checked}: {counted(len(own), 'rule')} of your own, "
+        f"{len(changed):,} overridden, {in_force:,} in force."
     )
     _print([*(f"warning: {warning}" for warning in warnings), verdict])
 
