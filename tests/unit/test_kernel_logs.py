@@ -107,6 +107,11 @@ def test_journal_json_with_a_name_that_is_not_text(read):
     assert (event.time, event.host, event.process.comm) == (NOON, "gpu-1", r"\xff\x0ab")
 
 
+def test_a_line_pasted_from_a_web_page(read):
+    (event,) = read(f"[   12.345678] {XID}".replace(" ", "\N{NO-BREAK SPACE}")).events
+    assert (event.xid, event.process.pid, event.text) == (31, 42, TEXT)
+
+
 def test_a_zone_that_was_assumed_is_said(read):
     assert "no zone" in " ".join(read(f"[Tue Mar  4 14:00:00 2025] {XID}").summary.coverage.notes)
 

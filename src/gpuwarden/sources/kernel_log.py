@@ -11,9 +11,10 @@ from gpuwarden.sources.stream import Stream
 
 LINE_LIMIT = 16384
 SAMPLE_LINES = 200
-DRIVER_MARK, XID_MARK = "NVRM", "Xid ("
+DRIVER_MARK, XID_MARK = "NVRM", "Xid"
 # The journal's JSON gives a message that is not plain text as a list of bytes.
 _MENTIONS_DRIVER = re.compile(r"NVRM|\[ ?78, ?86, ?82, ?77,")
+_MENTIONS_XID = re.compile(r"Xid\s\(")
 
 NO_ZONE = Gap("This log's times name no zone, so they were read in this machine's. TZ sets it.")
 NO_CLOCK = Gap("Some Xids have no time that can be read, so no burst was looked for among them.")
@@ -50,7 +51,7 @@ def read_kernel_log(stream: Stream) -> Iterator[Record]:
             if line.clock is None:
                 yield NO_CLOCK
             yield xid
-        elif XID_MARK in text or XID_MARK in line.message:
+        elif _MENTIONS_XID.search(text) or _MENTIONS_XID.search(line.message):
             doubtful, first_doubtful = doubtful + 1, first_doubtful or number
     if doubtful:
         yield Loss("doubtful_xid_lines", doubtful)

@@ -66,7 +66,7 @@ def parse_line(text: str) -> Line:
             return _journal_line(_decode_entry(text))
     if record := kmsg_record(text):
         return Line(record.message, record.is_kernels, True, clock=record.clock)
-    text = _COLOUR.sub("", text)
+    text = _COLOUR.sub("", text).replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a web page
     match = _LINE.match(text)
     assert match  # every part is optional
     is_kernels = (
