@@ -150,6 +150,8 @@ GLOBAL int topic_of_call(struct ioctl_record *record)
 	const struct envelope *envelope = (void *)record->data;
 	u32 number = record->number;
 
+	if (record->verdict)
+		return TOPIC_BLOCKED;
 	if (record->flags & IOCTL_COPIES_DIFFER)
 		return TOPIC_FORGED;
 	if (!is_escape(record))
@@ -171,6 +173,7 @@ INLINE void describe_call(struct scratch *scratch, struct driver_node node, stru
 	scratch->ioctl.node = node;
 	scratch->ioctl.file = number_of_file(file);
 	scratch->ioctl.request = request;
+	scratch->ioctl.verdict = verdict_on_call();
 	capture_input(scratch);
 }
 
@@ -422,6 +425,7 @@ INLINE void ioctl_ended(struct task_struct *task, bool returned, long result)
 	u64 half = record->argument_length + record->block_length;
 
 	record->result = result;
+	record->verdict = verdict_on_call();
 	record->named_file = 0;
 	if (bpf_map_lookup_elem(&libcuda_users, &(u32){ task->tgid }))
 		record->flags |= IOCTL_FROM_LIBCUDA;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // Recognises the driver's open files, whatever their path or descriptor.
 #pragma once
-#include "process.h"
+#include "enforce_caller.h"
 
 #define NVIDIA_MAJOR 195
 #define NVIDIA_CONTROL_MINOR 255
@@ -60,6 +60,17 @@ INLINE u64 number_of_file(struct file *file)
 	return known ? *known : renumber_file(file);
 }
 
+INLINE void report_open(struct task_struct *task, struct open_record *record)
+{
+	bool may_send = begin_record_on(task, RECORD_DRIVER_OPEN);
+
+	fill_header(&record->header, RECORD_DRIVER_OPEN);
+	if (may_send && submit(record, sizeof(*record), UNHURRIED))
+		return;
+	if (choose_lane(RECORD_DRIVER_OPEN) == LANE_OVER_BUDGET)
+		notice_flood(task, account_of(account_number(task_state(&lineages, task))), record->header.time_ns);
+}
+
 INLINE void driver_opened(struct task_struct *task, struct file *file)
 {
 	struct open_record record;
@@ -68,14 +79,8 @@ INLINE void driver_opened(struct task_struct *task, struct file *file)
 	if (!identify_node(file, &record.node) || READ(file, f_flags) & O_PATH)
 		return;
 	record.file = renumber_file(file);
-
-	bool may_send = begin_record_on(task, RECORD_DRIVER_OPEN);
-
-	fill_header(&record.header, RECORD_DRIVER_OPEN);
-	if (may_send && submit(&record, sizeof(record), UNHURRIED))
-		return;
-	if (choose_lane(RECORD_DRIVER_OPEN) == LANE_OVER_BUDGET)
-		notice_flood(task, account_of(account_number(task_state(&lineages, task))), record.header.time_ns);
+	record.verdict = ENFORCING ? killed_for(judge_open(device_answer(record.node))) : 0;
+	report_open(task, &record);
 }
 
 // The last reference can go in any task, so scope is that of the file.

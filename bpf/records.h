@@ -46,6 +46,7 @@ enum loss {
 enum topic {
 	TOPIC_FIRMWARE_ADMIN = 60,
 	TOPIC_FORGED,
+	TOPIC_BLOCKED,
 	TOPIC_FIRST_LISTED = 64,
 	TOPIC_COUNT = 1024,
 };
@@ -218,6 +219,7 @@ struct open_record {
 	struct header header;
 	struct driver_node node;
 	u64 file;
+	u64 verdict;
 };
 
 #define ARGUMENT_LIMIT 256
@@ -236,6 +238,7 @@ struct ioctl_record {
 	u16 argument_length;
 	u16 block_length;
 	u32 flags;
+	u64 verdict;
 	u64 fold; // a table's number plus a slot, where repeats of this call will be counted; or 0
 	u8 data[2 * (ARGUMENT_LIMIT + BLOCK_LIMIT) + 8];
 };

@@ -2,6 +2,7 @@
 // The attach points. Each one filters, then hands over to the layers.
 #include "device.h"
 #include "driver.h"
+#include "enforce.h"
 #include "hooks.h"
 #include "mounts.h"
 

@@ -20,7 +20,7 @@ READ = ARGUMENT | BLOCK | RETURNED
 def sample(request, argument, block=b"", flags=READ, node=CONTROL_NODE):
     number = request & 0xFF
     fields = (0, 1, 0, node, 0, 7, 0, request, number, len(argument), 0, len(argument), len(block))
-    packed = struct.pack("QII8xIIQQIIIiHHI8x", *fields, flags) + 2 * (argument + block)
+    packed = struct.pack("QII8xIIQQIIIiHHI16x", *fields, flags) + 2 * (argument + block)
     return driver_samples.ioctl(packed, 0)
 
 
@@ -68,7 +68,7 @@ def test_what_the_sensor_knew_no_size_for_is_not_called_unreadable():
 
 
 def test_a_close_ends_the_contexts_of_its_file_whoever_makes_it():
-    close = driver_samples.driver_close(struct.pack("QII8xIIQ", 0, 2, 0, 0, 0, 7), 5)
+    close = driver_samples.driver_close(struct.pack("QII8xIIQ8x", 0, 2, 0, 0, 0, 7), 5)
     context = [calls.alloc(9, 9, 1, 0xC56F), calls.alloc(9, 1, 2, 0xC6C0)]
     analysed = Analysed([*in_container(), calls.new_client(9, file=7), *context, close])
     (ended,) = analysed.of("gpu.context_destroy")

@@ -58,6 +58,7 @@ class Decoder:
             name=operation.name if operation else None,
             privilege=operation.privilege if operation else None,
             wrapped=record.wrapped,
+            verdict=record.verdict,
         )
         if record.result is not None and record.result < 0:
             event.outcome = "failed"

@@ -85,6 +85,7 @@ class DriverLayer:
             container=actor.container,
             gpu=gpu_of(record.device),
             device=record.device,
+            verdict=record.verdict,
         )
 
     def called(self, record: Ioctl, actor: Actor) -> Iterable[Event]:

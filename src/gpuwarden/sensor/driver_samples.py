@@ -3,6 +3,7 @@
 from gpuwarden.model import devices, records
 from gpuwarden.sensor import layouts
 from gpuwarden.sensor.layouts import FOLD_SLOTS, IoctlFlag, Node
+from gpuwarden.sensor.verdicts import verdict_of
 
 NODE_NAMES: dict[int, str] = {
     Node.CONTROL: devices.CONTROL,
@@ -28,12 +29,12 @@ _DATA, _unpack_ioctl = layouts.IOCTL.size, layouts.IOCTL.unpack
 
 
 def driver_open(sample: bytes, time: int) -> records.DriverOpen:
-    _, pid, _, node, minor, file = layouts.OPEN.unpack(sample)
-    return records.DriverOpen(time, pid, _device(node, minor), file)
+    _, pid, _, node, minor, file, verdict = layouts.OPEN.unpack(sample)
+    return records.DriverOpen(time, pid, _device(node, minor), file or None, verdict_of(verdict))
 
 
 def driver_close(sample: bytes, time: int) -> records.DriverClose:
-    _, pid, _, _, _, file = layouts.OPEN.unpack(sample)
+    _, pid, _, _, _, file, _ = layouts.OPEN.unpack(sample)
     return records.DriverClose(time, pid, file)
 
 
@@ -41,7 +42,7 @@ def ioctl(sample: bytes, boot_time: int) -> records.Ioctl:
     """The commonest sample by far, so it is unpacked without calls or loops."""
     (
         since_boot, pid, _, node, minor, file, named, request, number, size, result,
-        argument, block, flags, fold,
+        argument, block, flags, verdict, fold,
     ) = _unpack_ioctl(sample)  # fmt: skip
     middle = _DATA + argument
     exit_ = middle + block
@@ -72,6 +73,7 @@ def ioctl(sample: bytes, boot_time: int) -> records.Ioctl:
         flags & _KERNEL_COPY != 0,
         flags & _COPIES_DIFFER != 0,
         fold=(fold - fold % FOLD_SLOTS, fold % FOLD_SLOTS) if fold else None,
+        verdict=verdict_of(verdict) if verdict else None,
     )
 
 

@@ -58,14 +58,17 @@ TEXT = Layout(
     | {"objects": f"{5 * OBJECT.size}s"},
     tail="text",
 )
-OPEN = Layout("open_record", _nested("header", _HEADER) | _nested("node", _NODE) | {"file": "Q"})
+OPEN = Layout(
+    "open_record",
+    _nested("header", _HEADER) | _nested("node", _NODE) | {"file": "Q", "verdict": "Q"},
+)
 IOCTL = Layout(
     "ioctl_record",
     _nested("header", _HEADER)
     | _nested("node", _NODE)
     | {"file": "Q", "named_file": "Q"}
     | {"request": "I", "number": "I", "size": "I", "result": "i"}
-    | {"argument_length": "H", "block_length": "H", "flags": "I", "fold": "Q"},
+    | {"argument_length": "H", "block_length": "H", "flags": "I", "verdict": "Q", "fold": "Q"},
     tail="data",
 )
 FOLD_SLOTS = 64
@@ -128,6 +131,7 @@ class LossCause(IntEnum):
 class Topic(IntEnum):
     FIRMWARE_ADMIN = 60
     FORGED = 61
+    BLOCKED = 62
     FIRST_LISTED = 64
     COUNT = 1024
 

@@ -46,7 +46,7 @@ class LiveSensor:
     ) -> None:
         self._watch = watch
         self._sizes_for, self._notable_for = sizes_for, notable_for
-        loaded = loader.load_sensor(watch.scope, watch.may_go_deep)
+        loaded = self._load()
         self._sensor = loaded.object
         self._rings = [
             Ring(self._sensor.map(name).descriptor)
@@ -75,6 +75,9 @@ class LiveSensor:
         self._has_backlog = False
         self._next_tick = 0.0
         self._boot_time = 0
+
+    def _load(self) -> loader.Loaded:
+        return loader.load_sensor(self._watch.scope, self._watch.may_go_deep)
 
     def __enter__(self) -> Self:
         return self
