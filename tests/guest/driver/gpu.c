@@ -226,7 +226,9 @@ static u32 get_clock_kinds(struct request *request)
 
 static u32 get_clock_rates(struct request *request)
 {
-	memcpy(request->block, (u32[]){ 0, 2, 1, 1, 1, 100, 4, 16, 1, 100 }, 40);
+	static const u32 rates[] = { 0, 2, 1, 1, 1, 100, 4, 16, 1, 100 };
+
+	memcpy(request->block, rates, sizeof(rates));
 	return NV_OK;
 }
 
