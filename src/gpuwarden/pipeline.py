@@ -30,6 +30,7 @@ class Pipeline:
         self._output = output
         self._show_events = show_events
         self._engine = Engine(rules)
+        self.outcomes = self._engine.outcomes
         self._drift: Drift | None = None
         self._identities = IdentityTracker()
         self._hooks = HookLayer()
@@ -86,6 +87,7 @@ class Pipeline:
                 driver_table=self._driver.table_name,
                 stand_ins=self._source.stand_ins,
                 attach=self._attach,
+                enforcement=self.outcomes.mode,
                 notes=[*self._notes, *self._driver.notes(), *self._device.notes()],
             ),
         )
@@ -162,6 +164,10 @@ class Pipeline:
                 self._identities.container_found(record)
             case records.ToolkitInfo():
                 self._hooks.toolkit = record
+            case records.Enforcing():
+                self.outcomes.mode = record.mode
+            case records.Killed():
+                self.outcomes.process_killed(record.pid)
             case records.Attachment():
                 self._attach[record.layer] = record.depth
             case records.Rootfs():
