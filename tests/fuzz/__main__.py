@@ -1,6 +1,8 @@
 """Runs the targets under libFuzzer, one after another. scripts/fuzz says how."""
 
+import contextlib
 import hashlib
+import io
 import os
 import random
 import re
@@ -10,7 +12,7 @@ from pathlib import Path
 import atheris
 
 # This takes a while, so it is done once and each target gets a fork.
-with atheris.instrument_imports(include=["gpuwarden"]):
+with contextlib.redirect_stderr(io.StringIO()), atheris.instrument_imports(include=["gpuwarden"]):
     from tests.fuzz.targets import TARGETS
 
 FOLDER = Path(".cache/fuzz")
