@@ -35,6 +35,7 @@ class Recorded(Analysed):
 
     def feed(self, stream):
         for record in stream:
+            self.rolling.cut_if_due()
             self.rolling.record(record)
             self._pipeline.feed(record)
         self.rolling.flush()

@@ -103,7 +103,8 @@ class Recap:
                 self._facts[records.Loss, record.cause] = (self._place, frame(doubt))
             case _ if isinstance(record, DEEDS):
                 self._did(record.pid, kept)
-            case _ if not hasattr(record, "time"):  # a standing fact, as the driver's version is
+            case _ if not hasattr(record, "time") and not hasattr(record, "pid"):
+                # A standing fact, as the driver's version is.
                 key = (type(record), getattr(record, "layer", getattr(record, "note", None)))
                 if key in self._facts or len(self._facts) < FACT_LIMIT:
                     self._facts[key] = kept

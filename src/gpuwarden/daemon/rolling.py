@@ -51,11 +51,14 @@ class RollingCapture:
     def size(self) -> int:
         return self._pieces.size
 
-    def record(self, record: Record) -> None:
+    def cut_if_due(self) -> None:
+        """Call it before each record of the sensor, but not between one and what it causes."""
         # A cut would part a load from its parser's answer, so that is given a little time.
         is_full = self._filled >= self._piece_bytes * (2 if self._recap.awaited else 1)
         if is_full or self._piece is None or self._piece in self._broken:
             self._start_piece()
+
+    def record(self, record: Record) -> None:
         framed = capture.frame(record)
         self._recap.observe(record, framed)
         if self._piece is None:

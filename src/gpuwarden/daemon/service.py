@@ -110,6 +110,10 @@ class Service:
         for courier in former.values():
             courier.dismiss()
 
+    def between_records(self) -> None:
+        if self._rolling:
+            self._rolling.cut_if_due()
+
     def record(self, record: Record) -> None:
         if isinstance(record, SourceInfo):
             self._node = record.node

@@ -11,9 +11,11 @@ from typing import Annotated, Protocol
 
 from gpuwarden.driver.abi import is_version
 from gpuwarden.host.files import is_same_regular_file
+from gpuwarden.host.kill import kill_if_older
 from gpuwarden.model.errors import UserError
+from gpuwarden.model.events import Event
 from gpuwarden.model.findings import Finding, Severity
-from gpuwarden.model.records import End, Record
+from gpuwarden.model.records import End, Killed, Record
 from gpuwarden.outputs.alerts import Alerts
 from gpuwarden.outputs.jsonl import JsonLines
 from gpuwarden.outputs.sink import Output, Sink
@@ -97,6 +99,7 @@ class Service(Protocol):
     """What a daemon adds. None of it may block."""
 
     def patient(self, sink: Sink) -> Sink: ...
+    def between_records(self) -> None: ...
     def record(self, record: Record) -> None: ...
     def finding(self, finding: Finding) -> None: ...
     def flush(self) -> None: ...
@@ -142,13 +145,36 @@ class Analysis:
     def feed(self, records: Iterable[Record]) -> None:
         try:
             for record in records:
-                if self._capture:
-                    self._capture.write(capture.frame(record))
                 if self._service:
-                    self._service.record(record)
-                self.pipeline.feed(record)
+                    self._service.between_records()
+                if self.pipeline.outcomes.kill:  # a Killed record goes before its cause
+                    try:
+                        self.pipeline.feed(record)
+                    finally:
+                        self._keep(record)
+                else:
+                    self._keep(record)
+                    self.pipeline.feed(record)
         finally:
             self._flush()
+
+    def allow_kills(self, rules: list[Rule]) -> None:
+        """Only for a live run that enforces."""
+        has_kill_rule = any(rule.action == "kill" for rule in rules)
+        self.pipeline.outcomes.kill = self._kill if has_kill_rule else None
+
+    def _kill(self, event: Event) -> bool:
+        pid, time = event.process.pid, event.time
+        if pid is None or time is None or not kill_if_older(pid, time.timestamp()):
+            return False
+        self._keep(Killed(pid))
+        return True
+
+    def _keep(self, record: Record) -> None:
+        if self._capture:
+            self._capture.write(capture.frame(record))
+        if self._service:
+            self._service.record(record)
 
     def feed_live(self, records: Iterable[Record]) -> None:
         """Also tells the time, which releases the counts of repeats on a quiet node."""

@@ -48,6 +48,7 @@ class WatchOptions:
         str | None,
         Setting("Serve metrics and health. A port alone is on loopback.", "[ADDRESS:]PORT"),
     ] = None
+    pin: Annotated[bool, Setting("Go on enforcing after gpuwarden ends, until 'unpin'.")] = False
 
 
 GROUPS = (WatchOptions, Options, SensorOptions)

@@ -16,12 +16,15 @@ from gpuwarden.driver.notable import notable_calls
 from gpuwarden.host import cgroups, nvidia, procfs, runtimes
 from gpuwarden.model.errors import UserError
 from gpuwarden.outputs.sink import ReaderGoneError
+from gpuwarden.policy.rule import Rule
+from gpuwarden.profiles.images import Profiles
 from gpuwarden.sensor import loader
 from gpuwarden.sensor.faults import FaultOptions
 from gpuwarden.sensor.layouts import Scope
 from gpuwarden.sensor.live import LiveSensor
 from gpuwarden.sensor.tables import Watch
 from gpuwarden.session.analysis import EXIT_FINDINGS, Analysis, Options
+from gpuwarden.session.enforcement import EnforcingSensor
 from gpuwarden.session.settings import Setting
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
@@ -54,6 +57,7 @@ class SensorOptions:
     attach: Annotated[
         Attach, Setting("Use security hooks and driver probes where allowed, or never.")
     ] = Attach.DEEPEST
+    enforce: Annotated[bool, Setting("Carry out the rules that deny or kill.")] = False
     launches: Annotated[bool, Setting("Count kernel launches and copies, at a cost to each.")] = (
         False
     )
@@ -64,8 +68,13 @@ class SensorOptions:
         bool, Setting("Also take Xids from NVML, which keeps the driver from a reset or unload.")
     ] = False
 
-    def open(self, watch: Watch) -> LiveSensor:
-        return LiveSensor(watch, implied_sizes, FaultOptions(self.uvm, self.nvml), notable_calls)
+    def open(
+        self, watch: Watch, rules: list[Rule], profiles: Profiles, pin: bool = False
+    ) -> LiveSensor:
+        sensing = (watch, implied_sizes, FaultOptions(self.uvm, self.nvml), notable_calls)
+        if self.enforce:
+            return EnforcingSensor(rules, profiles, pin, *sensing)
+        return LiveSensor(*sensing)
 
     def watch(self, scope: Scope, cgroup: Path | None, driver_version: str | None) -> Watch:
         for path in self.runtime_path:
@@ -94,9 +103,11 @@ def run(command: list[str], options: Options, sensing: SensorOptions) -> int:
     watch = sensing.watch(Scope.TREE, None, options.driver_version)
     if os.path.basename(program) in runtimes.NAMES:
         watch.runtimes.append(program)
-    with sensing.open(watch) as sensor:
+    with sensing.open(watch, rules, options.profiles) as sensor:
         opening = sensor.start()
         analysis = Analysis(options, rules, use_stderr=True, record=sensing.record)
+        if sensing.enforce:
+            analysis.allow_kills(rules)
         analysis.feed(opening)
         received: list[int] = []
         on_signals(PASSED_SIGNALS, received.append)

@@ -20,6 +20,7 @@ from gpuwarden.policy.rule import Rule
 from gpuwarden.sensor.live import LiveSensor
 from gpuwarden.session.analysis import EXIT_FINDINGS, Analysis
 from gpuwarden.session.config import FIELDS, Config, load, misspelt_variables
+from gpuwarden.session.enforcement import EnforcingSensor
 from gpuwarden.session.live import STOP_SIGNALS, on_signals, wanted_watch
 
 MEGABYTE = 1 << 20
@@ -42,10 +43,14 @@ def watch(path: Path | None, flags: Mapping[str, Any]) -> int:
     on_signals(STOP_SIGNALS, received.append, despite_nohup=config.is_daemon)
     with contextlib.ExitStack() as stack:
         service = stack.enter_context(_service(config)) if config.is_daemon else None
-        sensor = stack.enter_context(config.sensing.open(wanted))
+        opened = config.sensing.open(wanted, rules, config.options.profiles, config.watching.pin)
+        sensor = stack.enter_context(opened)
         opening = _named(sensor.start(), config.watching.node)
         analysis = Analysis(config.options, rules, record=config.sensing.record, service=service)
         watched = printable(str(wanted.cgroup or "this node"))
+        if isinstance(sensor, EnforcingSensor):
+            analysis.allow_kills(rules)
+            watched += f", and enforcing by {sensor.way.mode}"
         _say(f"Watching {watched}." + ("" if service else " Press Ctrl-C to stop."))
         analysis.feed(opening)
         if service:
@@ -87,7 +92,7 @@ class _Daemon:
     def _tick(self) -> None:
         pipeline = self._analysis.pipeline
         holders = {"": pipeline, "sensor": self._sensor}
-        self._service.tick(pipeline.summary(), len(self._rules), "off", holders)
+        self._service.tick(pipeline.summary(), len(self._rules), pipeline.outcomes.mode, holders)
 
     def _reload(self, reread: Callable[[], Config]) -> None:
         """Everything is read and checked before anything is changed."""
@@ -98,6 +103,9 @@ class _Daemon:
                 raise UserError("destinations need a store, which takes a restart.")
             rules = _checked_rules(config)
             destinations = open_all(config.destinations)
+            if isinstance(self._sensor, EnforcingSensor):  # last, since it takes effect at once
+                self._sensor.replace_rules(rules, config.options.profiles)
+                self._analysis.allow_kills(rules)
         except Exception as error:  # even a bug in a reader is no reason to stop watching
             cause = error if isinstance(error, UserError) else repr(error)
             self._service.reloaded(False, f"Not reloaded, so nothing has changed: {cause}")
@@ -125,6 +133,8 @@ def _first_config(path: Path | None, flags: Mapping[str, Any]) -> Config:
 
 def _checked_rules(config: Config) -> list[Rule]:
     own = config.watching
+    if own.pin and not config.sensing.enforce:
+        raise UserError("--pin keeps enforcement going, so it needs --enforce.")
     if own.listen:
         parse_address(own.listen)
     inputs = filter(None, [config.path])
