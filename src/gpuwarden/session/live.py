@@ -68,13 +68,21 @@ class SensorOptions:
         bool, Setting("Also take Xids from NVML, which keeps the driver from a reset or unload.")
     ] = False
 
-    def open(
+    def open(self, watch: Watch) -> LiveSensor:
+        """A sensor that only looks, whatever `enforce` says."""
+        return LiveSensor(watch, implied_sizes, self._faults, notable_calls)
+
+    def open_for(
         self, watch: Watch, rules: list[Rule], profiles: Profiles, pin: bool = False
     ) -> LiveSensor:
-        sensing = (watch, implied_sizes, FaultOptions(self.uvm, self.nvml), notable_calls)
-        if self.enforce:
-            return EnforcingSensor(rules, profiles, pin, *sensing)
-        return LiveSensor(*sensing)
+        if not self.enforce:
+            return self.open(watch)
+        sensing = (watch, implied_sizes, self._faults, notable_calls)
+        return EnforcingSensor(rules, profiles, pin, *sensing)
+
+    @property
+    def _faults(self) -> FaultOptions:
+        return FaultOptions(self.uvm, self.nvml)
 
     def watch(self, scope: Scope, cgroup: Path | None, driver_version: str | None) -> Watch:
         for path in self.runtime_path:
@@ -103,7 +111,7 @@ def run(command: list[str], options: Options, sensing: SensorOptions) -> int:
     watch = sensing.watch(Scope.TREE, None, options.driver_version)
     if os.path.basename(program) in runtimes.NAMES:
         watch.runtimes.append(program)
-    with sensing.open(watch, rules, options.profiles) as sensor:
+    with sensing.open_for(watch, rules, options.profiles) as sensor:
         opening = sensor.start()
         analysis = Analysis(options, rules, use_stderr=True, record=sensing.record)
         if sensing.enforce:

@@ -43,8 +43,8 @@ def watch(path: Path | None, flags: Mapping[str, Any]) -> int:
     on_signals(STOP_SIGNALS, received.append, despite_nohup=config.is_daemon)
     with contextlib.ExitStack() as stack:
         service = stack.enter_context(_service(config)) if config.is_daemon else None
-        opened = config.sensing.open(wanted, rules, config.options.profiles, config.watching.pin)
-        sensor = stack.enter_context(opened)
+        profiles, pin = config.options.profiles, config.watching.pin
+        sensor = stack.enter_context(config.sensing.open_for(wanted, rules, profiles, pin))
         opening = _named(sensor.start(), config.watching.node)
         analysis = Analysis(config.options, rules, record=config.sensing.record, service=service)
         watched = printable(str(wanted.cgroup or "this node"))
