@@ -11,7 +11,9 @@
 #define PAGES_AT_ONCE 32
 
 // A ring of its own, so that large images never push events out.
-RING(images, 8 << 20);
+#define IMAGE_RING_SIZE (16 << 20)
+RING(images, IMAGE_RING_SIZE);
+TABLE(images_paid_at, LRU_HASH, 1024, u64, u64); // by account
 
 INLINE void notice_libcuda(struct task_struct *task, struct file *file)
 {
@@ -175,6 +177,22 @@ GLOBAL int send_image_source(u64 address)
 	return 0;
 }
 
+// Half of the ring is kept for containers that have loaded little of late. Python reads the others'
+// images from their processes.
+GLOBAL int may_copy_image(u64 size)
+{
+	u64 account = account_number(task_state(&lineages, bpf_get_current_task_btf()));
+	u64 now = bpf_ktime_get_boot_ns(), *paid_at = bpf_map_lookup_elem(&images_paid_at, &account);
+	s64 owed = paid_at && debt(*paid_at, now) > 0 ? debt(*paid_at, now) : 0;
+	u64 next = now + owed + size * BYTE_COST;
+
+	if (owed > (s64)MODEST && bpf_ringbuf_query(&images, BPF_RB_AVAIL_DATA) > IMAGE_RING_SIZE / 2)
+		return false;
+	if (owed < (s64)BYTE_DEBT_LIMIT)
+		bpf_map_update_elem(&images_paid_at, &account, &next, BPF_ANY);
+	return true;
+}
+
 // Every load function takes its image, or the name of its file, as the second argument.
 INLINE int module_loading(struct pt_regs *regs, const bool may_sleep)
 {
@@ -192,6 +210,8 @@ INLINE int module_loading(struct pt_regs *regs, const bool may_sleep)
 	if (probe.action == ACTION_LOAD_IMAGE) {
 		measure_image(&copy, may_sleep);
 		send_image_source(copy.address);
+		if (!may_copy_image(copy.is_text ? PAGE_SIZE : copy.size))
+			copy.size = 0;
 	} else {
 		copy.is_text = true;
 		copy.size = STRING_LIMIT;

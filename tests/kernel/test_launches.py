@@ -62,10 +62,10 @@ def launches(report, comm):
     return counts
 
 
-def copies(report, comm, what="bytes"):
+def copies(report, comm):
     sums = Counter()
     for event in of(report.events("gpu.memory_copy"), comm):
-        sums[event["direction"]] += event[what]
+        sums[event["direction"]] += event["bytes"]
     return sums
 
 
@@ -106,6 +106,10 @@ def test_a_replay_gives_the_same(report, folder):
     assert cli.replay(folder / "capture").lines == report.lines
 
 
+def read_trace(path):
+    return list(map(json.loads, gzip.decompress(path.read_bytes()).splitlines()))
+
+
 def calls_of(trace):
     """The calls to libcuda that lie behind a profiler's trace, in their order."""
     by_call = {
@@ -129,10 +133,7 @@ def calls_of(trace):
 
 @pytest.mark.host_only
 def test_real_training_is_counted_exactly_and_raises_nothing(tmp_path, data):
-    traces = {
-        name: list(map(json.loads, gzip.open(data / f"recordings/cupti/{name}.jsonl.gz")))
-        for name in TRACES
-    }
+    traces = {name: read_trace(data / f"recordings/cupti/{name}.jsonl.gz") for name in TRACES}
     scripts = {name: list(calls_of(trace)) for name, trace in traces.items()}
     report = run_scripts(tmp_path, compiled("libcuda.so.counting"), scripts)
     assert (report.findings, report.summary["dropped"]) == ([], 0)
@@ -153,6 +154,8 @@ def test_every_variant_in_the_real_libcuda_is_counted_once(tmp_path, branch):
     symbols = subprocess.check_output([program("nm"), "-D", "--defined-only", library], text=True)
     launching = re.findall(r" (cu(?:Graph)?Launch(?!Host)\w*)", symbols)
     copying = re.findall(r" (cuMem(?:cpy|set)\w*)", symbols)
-    report = run_scripts(tmp_path, library, {"all": launching + copying})
-    assert launches(report, "all").total() == len(launching) > 10
-    assert copies(report, "all", "count").total() == len(copying) > 90
+    # libcuda 595 crashes after a hundred failed calls in one process, with or without probes.
+    scripts = {"launching": launching, "some": copying[:60], "others": copying[60:]}
+    report = run_scripts(tmp_path, library, scripts)
+    assert launches(report, "launching").total() == len(launching) > 10
+    assert report.summary["events"]["gpu.memory_copy"] == len(copying) > 90

@@ -120,7 +120,7 @@ def test_no_gpu_code_is_recorded(seen):
 def probe_count(report):
     count = 0
     for link in Path(f"/proc/{report.process.pid}/fd").iterdir():
-        count += os.path.realpath(link).endswith("[perf_event]")
+        count += os.path.realpath(link).endswith("bpf_link")
     return count
 
 

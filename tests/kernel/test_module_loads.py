@@ -18,7 +18,7 @@ from tests.support.programs import compiled
 pytestmark = [pytest.mark.kernel, pytest.mark.host_only]
 BURST = 2500  # as in loader.c
 SAMPLE = gpu_code.sample("zstd")
-LAST_LOAD_FUNCTION = "cuModuleLoad"
+LAST_PROBED = "cuDevicePrimaryCtxReset_v2"
 # One literal, and a match whose length grows by 255 with each byte: 510 MiB.
 LZ4_BOMB = b"\x1f\0\1\0" + b"\xff" * (2 << 20) + b"\0\x50" + bytes(5)
 REFUSED = {
@@ -34,7 +34,7 @@ def sha256(data):
 
 
 def container(folder, name, library, files, *steps):
-    command = ["/loader", "/opt/libcuda.so.1", "wait-for-probe", LAST_LOAD_FUNCTION, *steps]
+    command = ["/loader", "/opt/libcuda.so.1", "wait-for-probe", LAST_PROBED, *steps]
     made = bundle(folder, name, command)
     made.add(compiled("loader"), "/loader")
     made.add(library, "/opt/libcuda.so.1")

@@ -12,7 +12,7 @@ from tests.support.programs import compiled
 
 pytestmark = [pytest.mark.kernel, pytest.mark.whole_node]
 ALLOCATION = 96 << 20  # as in cuda_client.c
-FATBINS = {535: "turing", 595: "turing"}
+FATBINS = {535: "old-lz4", 595: "zstd"}
 UUID = f"GPU-{nvidia.gpu_uuid()}"
 
 
@@ -75,7 +75,8 @@ def test_every_call_is_seen_with_the_drivers_own_verdict(cuda):
 
 
 def test_real_clients_raise_nothing(cuda):
-    assert cuda.report.findings == []
+    # The samples that the runtimes load are made to raise the static signals.
+    assert [f for f in cuda.report.findings if not f["rule"].startswith("gpu-code-")] == []
     assert [event for event in cuda.report.events("driver.ioctl") if event["anomalies"]] == []
 
 
@@ -106,7 +107,8 @@ def test_nested_outputs_are_what_the_driver_wrote(cuda):
 
 
 def test_one_context_and_its_memory_are_reported(cuda):
-    created, destroyed = cuda.report.events("gpu.context")
+    *of_runtimes, created, destroyed = cuda.report.events("gpu.context")
+    assert len(of_runtimes) == 2 * len(cudart.CLIENTS[int(cuda.version.partition(".")[0])])
     assert (created["class"], created["libcuda"]) == ("TURING_COMPUTE_A", True)
     assert (created["process"]["pid"], created["gpu"]["uuid"]) == (int(cuda.printed["pid"]), UUID)
     assert (destroyed["handle"], destroyed["cause"]) == (created["handle"], "freed")
@@ -120,3 +122,25 @@ def test_nvidia_smi_describes_the_gpu(run_of):
     assert run.report.process.stdout.splitlines()[-1] == row
     (naming,) = calls(run, "nvidia-smi", control="NV2080_CTRL_CMD_GPU_GET_NAME_STRING")
     assert naming["results"]["block"] == {"gpuNameString": nvidia.GPU_NAME}
+
+
+@pytest.mark.parametrize(
+    ("branch", "name"), [(branch, n) for branch in nvidia.BRANCHES for n in cudart.CLIENTS[branch]]
+)
+def test_what_a_real_cuda_runtime_loads_and_copies_is_seen(run_of, branch, name):
+    def events(kind):
+        return [e for e in run_of(branch).report.events(kind) if e["process"]["comm"] == name]
+
+    image = gpu_code.sample(FATBINS[branch])
+    assert {load["sha256"] for load in events("gpu.module_load")} == {
+        hashlib.sha256(image).hexdigest()
+    }
+    assert "fills_local" in events("gpu.module_load")[0]["kernels"]
+    assert [(e["kernel"], e["count"]) for e in events("gpu.kernel_launch")] == [("fills_local", 3)]
+    copies = {event["direction"]: event["bytes"] for event in events("gpu.memory_copy")}
+    assert copies == {"to_device": 100, "to_host": 200}
+
+
+def test_a_context_with_no_load_is_said_to_be_so(cuda):
+    assert [e["process"]["comm"] for e in cuda.report.events("gpu.code_unseen")] == ["cuda_client"]
+    assert "GPU context but no module load seen: 1" in cuda.report.notes

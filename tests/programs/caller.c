@@ -42,8 +42,10 @@ static void obey(char *line)
 		clock_gettime(CLOCK_THREAD_CPUTIME_ID, &end);
 		printf("%f\n", ((end.tv_sec - start.tv_sec) * 1e9 + end.tv_nsec - start.tv_nsec) / count);
 	} else {
+		static char zeros[4096]; // for what is left out, as some functions look before they check
+
 		for (int i = 0; i < 5; i++)
-			numbers[i] = strtol(rest, &rest, 0);
+			numbers[i] = strpbrk(rest, "0123456789") ? strtol(rest, &rest, 0) : (long)zeros;
 		call(word, numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]);
 	}
 }

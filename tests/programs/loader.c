@@ -31,8 +31,8 @@ static char *contents(const char *path, int map)
 	struct stat status;
 
 	fstat(file, &status);
-	if (map) // and so not resident
-		return mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, file, 0);
+	if (map) // and so not resident. What follows the file's last page cannot be read.
+		return mmap(NULL, status.st_size + (1 << 20), PROT_READ, MAP_PRIVATE, file, 0);
 
 	char *bytes = malloc(status.st_size + 16);
 

@@ -51,11 +51,12 @@ def apt(tool, *arguments, cwd=None):
 def update():
     url = mirror()
     (STATE / "lists/partial").mkdir(parents=True, exist_ok=True)
-    (STATE / "sources.list").write_text(
-        f"deb [signed-by={KEYRING}] {url} bookworm main non-free\n"
-        f"deb [signed-by={KEYRING}] {url}-security bookworm-security main\n"
-    )
-    apt("apt-get", "update")
+    with locked("apt"):
+        (STATE / "sources.list").write_text(
+            f"deb [signed-by={KEYRING}] {url} bookworm main non-free\n"
+            f"deb [signed-by={KEYRING}] {url}-security bookworm-security main\n"
+        )
+        apt("apt-get", "update")
 
 
 def dependencies(package, pattern):
@@ -67,7 +68,7 @@ def dependencies(package, pattern):
 def unpack(packages, target):
     update()
     target.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory() as downloads:
+    with tempfile.TemporaryDirectory() as downloads, locked("apt"):
         apt("apt-get", "download", *packages, cwd=downloads)
         for package in Path(downloads).glob("*.deb"):
             subprocess.run(["dpkg-deb", "--extract", package, target], check=True)

@@ -14,7 +14,7 @@ escalate:
 message: >
   {process.comm} (pid {process.pid}) in {container.id|process.role} allocated {allocated_bytes} bytes
   and copied out {read_bytes}, having written {written_bytes} and made {launches} launches ({pattern}).
-repeats: {by: [process.exe]}
+repeats: {by: [process.comm, pattern]}
 advice: >
   Find out what the program is. A bandwidth test that skips its set-up looks the same, as does memory
   that a network card or a disk fills directly.

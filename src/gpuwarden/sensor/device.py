@@ -51,6 +51,7 @@ class DeviceSensor:
         self.descriptor = self._images.parser.fileno()  # readable when `poll` has something
 
     def close(self) -> None:
+        self.stop()
         self._images.parser.close()
         self._chunks.close()
 
@@ -59,7 +60,7 @@ class DeviceSensor:
         yield from self._uprobes.probe_running(running)
 
     def stop(self) -> None:
-        self._uprobes.stopped = True
+        self._uprobes.stop()
 
     def read_images(self) -> None:
         """Call it after reading a batch, and before handing on the batch's samples."""
@@ -130,4 +131,4 @@ class DeviceSensor:
     def _new_losses(self) -> Iterator[Record]:
         if unparsed := self._images.parser.dropped - self._unparsed_reported:
             self._unparsed_reported += unparsed
-            yield records.Loss("images_unparsed", unparsed)
+            yield records.Loss("images_unparsed", unparsed, "device", time.time_ns())

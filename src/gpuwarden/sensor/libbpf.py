@@ -39,6 +39,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "bpf_object__find_map_by_name": (c_void_p, c_void_p, c_char_p),
     "bpf_object__find_program_by_name": (c_void_p, c_void_p, c_char_p),
     "bpf_program__set_autoload": (c_int, c_void_p, c_bool),
+    "bpf_program__set_expected_attach_type": (c_int, c_void_p, c_int),
     "bpf_program__attach": (c_void_p, c_void_p),
     "bpf_program__attach_uprobe_opts": (
         *(c_void_p, c_void_p, c_int, c_char_p, c_size_t),

@@ -13,6 +13,7 @@ from gpuwarden.host import procfs
 from gpuwarden.model.errors import UserError, reason
 from gpuwarden.sensor import enforce_layouts, layouts, libbpf
 from gpuwarden.sensor.objects import BpfObject
+from gpuwarden.sensor.uprobe_links import expect_batches
 
 KERNEL_BTF = Path("/sys/kernel/btf/vmlinux")
 CAP_SYS_ADMIN = 1 << 21
@@ -96,6 +97,7 @@ def load_with(
         sensor = open_checked()
         try:
             sensor.set_constants(".rodata.settings", settings)
+            expect_batches(sensor)
             for other in set(UPROBE_PROGRAMS) - {program}:
                 sensor.leave_out(other)
             for hook in () if with_security_hooks else SECURITY_PROGRAMS:

@@ -13,6 +13,7 @@ from gpuwarden.host.deadline import Deadline
 from gpuwarden.host.files import open_in_root
 from gpuwarden.host.gpu_images import Digest
 from gpuwarden.host.libcuda_calls import Action
+from gpuwarden.model.bounded import BoundedCache
 from gpuwarden.model.errors import reason
 from gpuwarden.model.records import GpuCode, ModuleLoad
 from gpuwarden.model.text import as_text
@@ -26,8 +27,9 @@ PENDING_BYTES = 32 << 20
 ENTRY_COST = 256  # so that tiny images count too
 PATH_LIMIT = 4096
 MAPPING_LIMIT = 16384
-# Reading from the workload holds up the ring, so it may take a quarter of the time.
-READ_SHARE = 0.25
+# Reading from the workload holds up the ring, so a tenant gets a share of the time, and all get two.
+READ_SHARE = 0.15
+TENANT_LIMIT = 1024
 READ_BURST_SECONDS = 4.0
 
 
@@ -37,6 +39,17 @@ class _Image(NamedTuple):
     is_late: bool
 
 
+class _Allowance:
+    def __init__(self, burst: float, share: float) -> None:
+        self.seconds = self._burst = burst
+        self._share, self._refilled_at = share, time.monotonic()
+
+    def left(self) -> float:
+        before, self._refilled_at = self._refilled_at, time.monotonic()
+        self.seconds = min(self._burst, self.seconds + (self._refilled_at - before) * self._share)
+        return self.seconds
+
+
 class ModuleImages:
     def __init__(self) -> None:
         self.parser = ImageParser()
@@ -44,8 +57,9 @@ class ModuleImages:
         self._copies: dict[tuple[int, int], bytearray] = {}
         self._pending_bytes = 0
         self._deadline = Deadline()
-        self._read_seconds = READ_BURST_SECONDS
-        self._refilled_at = time.monotonic()
+        self._allowances: BoundedCache[Hashable, _Allowance] = BoundedCache(TENANT_LIMIT)
+        self._shared_allowance = _Allowance(2 * READ_BURST_SECONDS, 2 * READ_SHARE)
+        self._tenant: Hashable = None  # whose load is being read
 
     def add_chunk(self, sample: bytes) -> None:
         time_ns, thread, offset = layouts.CHUNK.unpack(sample)
@@ -63,6 +77,7 @@ class ModuleImages:
     def module_load(self, sample: bytes, when: int, probe: Probe, tenant: Hashable) -> ModuleLoad:
         time_ns, pid, _, address, _, thread = layouts.LOAD.unpack(sample)
         copy = bytes(self._take((time_ns, thread)))
+        self._tenant = tenant
         load = ModuleLoad(when, pid, probe.function, probe.library, None)
         try:
             if probe.action == Action.LOAD_FILE:
@@ -92,16 +107,16 @@ class ModuleImages:
         return self._read_from_workload(lambda: list(islice(procfs.mappings(pid), MAPPING_LIMIT)))
 
     def _read_from_workload(self, read: Callable[[], Result]) -> Result:
-        started = time.monotonic()
-        earned = (started - self._refilled_at) * READ_SHARE
-        self._read_seconds = min(READ_BURST_SECONDS, self._read_seconds + earned)
-        self._refilled_at = started
-        if self._read_seconds <= 0:
+        own = self._allowances.get(self._tenant) or _Allowance(READ_BURST_SECONDS, READ_SHARE)
+        self._allowances[self._tenant] = own
+        if own.left() <= 0 or self._shared_allowance.left() <= 0:
             raise OSError(errno.EBUSY, "Too many large images arrived at once")
+        started = time.monotonic()
         try:
             return self._deadline.run(read)
         finally:
-            self._read_seconds -= time.monotonic() - started
+            for allowance in (own, self._shared_allowance):
+                allowance.seconds -= time.monotonic() - started
 
     def _take(self, key: tuple[int, int]) -> bytearray:
         copy = self._copies.pop(key, None)

@@ -58,6 +58,13 @@ class BpfObject:
         # Removing a uprobe waits for a grace period, which must not hold up the ring.
         self._detacher = ThreadPoolExecutor(DETACH_THREADS)
 
+    def expect_attach_type(self, program: str, kind: int) -> None:
+        set_type = self._library.bpf_program__set_expected_attach_type
+        libbpf.status(set_type(self._program(program), kind))
+
+    def program_descriptor(self, program: str) -> int:
+        return libbpf.status(self._library.bpf_program__fd(self._program(program)))
+
     def btf(self) -> Btf:
         return Btf(libbpf.pointer(self._library.bpf_object__btf(self._handle)))
 

@@ -5,7 +5,6 @@ import errno
 import os
 import platform
 import re
-import resource
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
@@ -32,9 +31,9 @@ from gpuwarden.model.text import as_text
 from gpuwarden.sensor.layouts import U32, U64
 from gpuwarden.sensor.libcuda_layouts import FUNCTION_BITS, PROBE
 from gpuwarden.sensor.loader import Loaded
+from gpuwarden.sensor.uprobe_links import RETURN_PROGRAM, Remover, UprobeLinks
 
 LIBRARY_LIMIT = 128
-FEW_PROBES = 256
 LIBRARIES_PER_PROCESS = 4
 PROCESS_LIMIT = 65536
 NAME_LIMIT = 1024
@@ -68,7 +67,7 @@ class _Site(NamedTuple):
 @dataclass(slots=True)
 class _Library:
     name: str
-    links: list[int] = field(default_factory=list)
+    links: list[Remover] = field(default_factory=list)
     permanent: bool = False
     users: set[int] = field(default_factory=set)
 
@@ -88,8 +87,12 @@ class Uprobes:
         self._numbers = count()
         self._deadline = Deadline()
         self._users = self._sensor.map("libcuda_users")
-        self._attached = 0
-        self.stopped = False
+        self._links = UprobeLinks(self._sensor)
+        self._stopped = False
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._links.close()
 
     def describe(self, probe: int) -> Probe:
         number, function = divmod(probe, 1 << FUNCTION_BITS)
@@ -160,7 +163,7 @@ class Uprobes:
     def _probe(self, file: BinaryIO, key: _FileKey, name: str) -> _Library:
         if key in self._libraries:
             return self._libraries[key]
-        if self.stopped:
+        if self._stopped:
             raise OSError(errno.ESHUTDOWN, "The watch ended before it could be probed")
         if len(self._libraries) >= LIBRARY_LIMIT:
             raise OSError(errno.EMFILE, f"{LIBRARY_LIMIT} others are probed already")
@@ -170,11 +173,14 @@ class Uprobes:
         number = next(self._numbers) % LIBRARY_NUMBERS
         self._probes[number] = [Probe(name, site.function, site.call.action) for site in sites]
         library = _Library(name)
+        by_program: dict[str, dict[int, int]] = {}
+        for index, site in enumerate(sites):
+            (cookie,) = U64.unpack(PROBE.pack(number << FUNCTION_BITS | index, *site.call, 0))
+            for program in self._programs(site.call.action):
+                by_program.setdefault(program, {})[site.offset] = cookie
         try:
-            for index, site in enumerate(sites):
-                (cookie,) = U64.unpack(PROBE.pack(number << FUNCTION_BITS | index, *site.call, 0))
-                for program in self._programs(site.call.action):
-                    library.links.append(self._attach(program, path, site.offset, cookie))
+            for program, cookies in by_program.items():
+                library.links += self._links.attach(program, path, cookies)
         except OSError:
             self._detach(library)
             raise
@@ -185,23 +191,12 @@ class Uprobes:
         if action in LOADS:
             return (self._load_program,)
         if action in LOOK_UPS:
-            return ("on_look_up_return", "on_look_up")
+            return (RETURN_PROGRAM, "on_look_up")
         return ("on_context_call",) if action <= LAST_ALWAYS_PROBED else ("on_gpu_work",)
 
-    def _attach(self, program: str, path: str, offset: int, cookie: int) -> int:
-        arguments = (program, path, offset, cookie, program == "on_look_up_return")
-        link = self._sensor.attach_uprobe(*arguments)
-        # Each probe holds two descriptors. The limit is raised only at need, since the command of
-        # `run` inherits it.
-        self._attached += 1
-        if self._attached == FEW_PROBES:
-            _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-        return link
-
     def _detach(self, library: _Library) -> None:
-        for link in library.links:
-            self._sensor.detach(link)
+        for remove in library.links:
+            remove()
 
 
 def _open_mapped(pid: int) -> dict[_FileKey, tuple[BinaryIO, str]]:
