@@ -8,6 +8,7 @@ import shutil
 import pytest
 
 from gpuwarden.model.errors import UserError
+from gpuwarden.profiles.profile import Driver
 from gpuwarden.profiles.reading import load_profiles, read_profiles
 from gpuwarden.profiles.writing import to_yaml
 from tests.support import cli, ioctls
@@ -106,7 +107,9 @@ def test_learn_judge_and_learn_more(tmp_path):
 
     learning = cli.gpuwarden("learn", profile, odd, "-o", profile)
     assert "raised findings (debugger-writes-gpu-memory)" in learning.stderr
-    assert read_profiles(profile)[0].driver.roles == {"query", "debugger"}
+    assert read_profiles(profile)[0].driver == Driver(
+        {"query"}, {"NV83DE_CTRL_CMD_DEBUG_WRITE_MEMORY"}
+    )
 
 
 def test_a_failure_costs_neither_the_input_nor_the_profile(tmp_path):

@@ -250,3 +250,11 @@ def test_a_nodes_daemons_and_the_toolkits_own_calls_are_not_judged():
     assert drift(nothing, [records.SourceInfo("sensor", "full", scope="node"), *daemon]) == []
     assert len(drift(nothing, [records.SourceInfo("sensor", "full", scope="tree"), *daemon])) == 1
     assert drift(nothing, workload(control(0x201), role="hook")) == []
+
+
+def test_of_a_whole_node_only_images_that_use_the_gpu_are_learnt():
+    program = records.FileObject("/usr/bin/dockerd", "host")
+    hook = records.HookExec(0, 1, 1, program, program.path, [], {}, True, False, "prestart")
+    node = [records.SourceInfo("sensor", "full", scope="node"), *workload(hook, image="web")]
+    (profile,) = learnt(node + workload(hook, control(0x201), image="train"))
+    assert (profile.images, list(profile.hooks)) == ({"train"}, ["/usr/bin/dockerd"])

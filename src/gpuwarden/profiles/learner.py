@@ -32,6 +32,7 @@ class _Seen:
     operations: set[str] = field(default_factory=set)
     kernels: set[str] = field(default_factory=set)
     hooks: set[tuple[str, str, str]] = field(default_factory=set)  # path, key, value
+    is_wanted: bool = False
 
 
 class Learner:
@@ -59,6 +60,8 @@ class Learner:
                 return
             self._seen[selector] = _Seen(CodeLearner(self._code))
         seen = self._seen[selector]
+        # Docker runs a hook for every container, and most of a node's have no GPU.
+        seen.is_wanted |= self._source.scope != "node" or not isinstance(event, hooks.HookEvent)
         if isinstance(event, hooks.HookEvent):
             self._hook(event, seen)
         elif isinstance(event, DriverIoctl):
@@ -77,7 +80,7 @@ class Learner:
         self._dropped += summary.dropped
 
     def profiles(self) -> list[Profile]:
-        return [_profile(image, seen) for image, seen in self._seen.items()]
+        return [_profile(image, seen) for image, seen in self._seen.items() if seen.is_wanted]
 
     def remarks(self) -> dict[str, str]:
         return {k: v for seen in self._seen.values() for k, v in seen.code.remarks.items()}
@@ -111,7 +114,8 @@ class Learner:
         operation = operation_of(event)
         if operation is None:
             self._unreadable += event.count
-        elif role := role_of(operation):
+        # One harmless debugger call must not bring the right to write memory with it.
+        elif (role := role_of(operation)) and role != "debugger":
             seen.roles.add(role)
         else:
             self._add(seen.operations, operation.label)

@@ -53,6 +53,8 @@ def learn(
         raise UserError("Give a capture, a log or a profile, or a command after '--'.")
     if command and not options.output:
         raise UserError("Standard output is the command's, so give --output for the profile.")
+    if sensing.record and os.path.exists(sensing.record) and not os.path.isfile(sensing.record):
+        raise UserError(f"learn reads its capture back, so {sensing.record} must be a plain file.")
     given = [file for file in files if _is_profile(file)]
     recordings = [file for file in files if file not in given]
     analysis = Options(driver_version=options.driver_version)
