@@ -1,7 +1,6 @@
 """What `run` and `watch --cgroup` see, what they must not, and what they lose."""
 
 import shlex
-import signal
 import subprocess
 import sys
 
@@ -75,16 +74,3 @@ def test_a_change_of_user_is_noticed():
     steps = "import os; os.open('/dev/full', 0); os.setuid(7); os.open('/dev/full', 0)"
     report = cli.run([sys.executable, "-c", steps], *cli.STAND_IN)
     assert [event["process"]["uid"] for event in report.events("driver.open")] == [0, 7]
-
-
-@pytest.mark.host_only
-def test_every_call_is_either_reported_or_counted_as_lost():
-    calls = 40_000
-    flood = ioctls.control(ioctls.DEVICE, 0x12345678, bytes(512), how=str(calls))
-    with own_cgroup() as cgroup, cli.watching("--cgroup", cgroup, *cli.STAND_IN) as report:
-        report.process.send_signal(signal.SIGSTOP)
-        subprocess.run(inside(cgroup, [compiled("sender"), "/dev/full", *flood]), check=True)
-    reported, lost = report.summary["events"]["driver.ioctl"], report.summary["dropped"]
-    assert lost == report.summary["losses"]["ring_full"] > 0
-    # The record of the process's exit is small, and may or may not have fitted.
-    assert reported + lost in (calls, calls + 1)

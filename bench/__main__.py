@@ -1,0 +1,52 @@
+"""Measures gpuwarden against its targets, and prints the table of docs/performance.md."""
+
+import argparse
+import os
+import platform
+import sys
+
+from bench import calls, daemon, replays, starts
+from bench.harness import UnavailableError
+
+PARTS = {
+    "ioctl": calls.ioctl_cost,
+    "flat-out": calls.flat_out,
+    "start-ups": calls.start_ups,
+    "burst": calls.burst,
+    "syscalls": calls.other_calls,
+    "containers": starts.container_starts,
+    "replay": replays.replay_speed,
+    "rules": replays.more_rules,
+    "daemon": daemon.daemon_costs,
+    "scaling": replays.scaling,
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
+    parser.add_argument(
+        "parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; all by default"
+    )
+    parser.add_argument("--quick", action="store_true", help="fewer and shorter rounds")
+    parser.add_argument("--strict", action="store_true", help="status 1 if a target is missed")
+    asked = parser.parse_args()
+    if unknown := set(asked.parts) - set(PARTS):
+        parser.error(f"there is no part '{min(unknown)}'; choose from {', '.join(PARTS)}")
+
+    print(f"{platform.machine()}, {os.cpu_count()} CPUs, Linux {platform.release()}", end=", ")
+    print(f"Python {platform.python_version()}, load {os.getloadavg()[0]:.1f}\n")
+    print("| Work | Target | Result | Met |\n|---|---|---|---|", flush=True)
+    is_all_met = True
+    for name in asked.parts or PARTS:
+        try:
+            for row in PARTS[name](asked.quick):
+                is_all_met &= row.is_met is not False
+                print(row, flush=True)
+        except UnavailableError as why:
+            is_all_met = False
+            print(f"Left out of {name}: {why}.", file=sys.stderr)
+    return int(asked.strict and not is_all_met)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

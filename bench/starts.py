@@ -1,0 +1,41 @@
+"""How much longer real runc takes to start a container with five hooks."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from bench.harness import ROOT, Row, Shell, need, need_root
+from demo.bundles import Bundle
+
+STAGES = ("prestart", "createRuntime", "createContainer", "createContainer", "createContainer")
+STARTS = 30
+
+
+def container_starts(quick: bool) -> Iterator[Row]:
+    need_root(), need("runc"), need("busybox")
+    bare, watched, lost = [], [], 0
+    with tempfile.TemporaryDirectory() as folder:
+        bundle = Bundle(Path(folder), f"bench-{os.getpid()}", ["true"])
+        for stage in STAGES:
+            bundle.add_hook(stage, "/bin/true")
+        timing = ["env", "-C", str(ROOT), sys.executable, "-m", "bench.starts", *bundle.command()]
+        for _ in range(1 if quick else 4):
+            bare += subprocess.check_output(timing).split()
+            with Shell() as shell:
+                watched += shell.run(timing).split()
+            lost += shell.lost
+    before, after = (statistics.median(map(float, times)) for times in (bare, watched))
+    result = f"{after / before - 1:+.1%}: {after:.1f} ms against {before:.1f}, {lost} lost"
+    yield Row("Container start with five hooks", "3% slower", result, after <= 1.03 * before)
+
+
+if __name__ == "__main__":
+    for _ in range(STARTS):
+        began = time.perf_counter()
+        subprocess.run(sys.argv[1:], check=True)
+        print(1000 * (time.perf_counter() - began))
