@@ -179,6 +179,13 @@ def test_a_selection_keeps_the_sharing_that_concerns_it(browser, incident):
         assert rows(page.locator("#crossings"))[0][2] == "thief probe[108]"
 
 
+def test_a_log_on_standard_input_claims_no_container():
+    line = "[ 12.5] NVRM: Xid (PCI:0000:3b:00): 79, pid=7, name=job, GPU has fallen off the bus.\n"
+    html = cli.gpuwarden("report", "-", input=line).stdout
+    for phrase in ("standard input", "<h2>unknown container</h2>", "Xid 79"):
+        assert phrase in html
+
+
 def test_a_capture_that_is_cut_off_still_gets_its_page(incident, tmp_path):
     cut = tmp_path / "cut.capture"
     cut.write_bytes(incident.read_bytes()[:3000])

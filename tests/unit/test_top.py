@@ -11,6 +11,7 @@ from gpuwarden.outputs.top import snapshot
 from gpuwarden.outputs.top.screen import Top
 from gpuwarden.session.analysis import Options
 from gpuwarden.session.top import Observer
+from gpuwarden.sources.detect import open_records
 from tests.support import cli, scenes
 from tests.support.needs import FIXTURES
 from tests.support.terminal import COLOUR, terminal
@@ -92,6 +93,12 @@ def test_a_pid_that_is_used_again_is_another_process():
 def test_a_process_whose_first_event_follows_its_exit_has_ended():
     late = [records.ProcessExit(None, 7), *scenes.Scene().loads(7, "kernel")]
     assert [row.has_ended for row in observed(late)[1].take("source").users] == [True]
+
+
+def test_a_real_cuda_program_uses_one_of_the_gpus_that_it_opens(data):
+    stream = open_records(data / "recordings/ioctl-payload/matmul.jsonl.gz")
+    (user,) = observed(stream)[1].take("source").users
+    assert user.cells["gpu"] == "nvidia0"
 
 
 def test_hostile_names_stay_text_and_no_color_is_obeyed(tmp_path):

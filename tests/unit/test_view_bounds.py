@@ -86,6 +86,14 @@ def test_a_denied_program_is_not_drawn_as_run():
     assert describe_event(denied) == "[denied by some-rule] /payload"
 
 
+def test_times_have_their_day_once_there_are_several():
+    account = Account()
+    account.event(opened_by(1))
+    assert "Jun 1" not in html(account)
+    account.event(DriverOpened(time=NOON + timedelta(days=2)))
+    assert "Jun 1" in html(account)
+
+
 def test_a_long_silence_is_cut_out_of_the_timeline():
     line, hour = timeline.Timeline(), 3600 * 10**6
     for position in (0, 500, 1000, hour, hour + 1000):

@@ -29,6 +29,10 @@ def clock(time: datetime) -> str:
     return _local(time).time().isoformat("milliseconds")
 
 
+def day_and_clock(time: datetime) -> str:
+    return f"{_local(time):%b %d %H:%M:%S}"
+
+
 def _local(time: datetime) -> datetime:
     try:
         return time.astimezone()

@@ -13,7 +13,7 @@ from gpuwarden.model.text import as_text
 from gpuwarden.outputs.progress import ProgressBar
 from gpuwarden.session.analysis import EXIT_FINDINGS, Analysis, Options, ReportFormat
 from gpuwarden.sources.detect import records_of
-from gpuwarden.sources.stream import Stream
+from gpuwarden.sources.stream import STANDARD_INPUT, Stream
 
 BATCH_SECONDS = 0.1
 
@@ -22,7 +22,7 @@ class Recording:
     """A capture or a log, read in batches between which progress can be shown."""
 
     def __init__(self, path: Path) -> None:
-        self.name = as_text(path.name)
+        self.name = name_of(path)
         self.stream = Stream(path)
         self._records = records_of(self.stream)
         self.size = os.path.getsize(path) if os.path.isfile(path) else None
@@ -46,6 +46,10 @@ class Recording:
         except UserError as error:
             feed([incomplete(error)])
             raise
+
+
+def name_of(path: Path) -> str:
+    return "standard input" if path == STANDARD_INPUT else as_text(path.name)
 
 
 def incomplete(error: UserError) -> Gap:

@@ -17,7 +17,7 @@ from gpuwarden.outputs.sink import Sink
 from gpuwarden.pipeline import Pipeline
 from gpuwarden.session.analysis import Options
 from gpuwarden.session.config import load
-from gpuwarden.session.replay import Recording, incomplete
+from gpuwarden.session.replay import Recording, incomplete, name_of
 from gpuwarden.store import DEFAULT_PATH
 from gpuwarden.store.reader import Query, StoreReader, as_finding, is_store
 
@@ -35,7 +35,7 @@ def report(path: Path, options: Options, only: Selection) -> None:
         fault = error
     if options.output:
         sink.empty()
-    for piece in render(account, as_text(path.name)):
+    for piece in render(account, name_of(path)):
         sink.write(piece.encode())
     sink.flush()
     if fault:

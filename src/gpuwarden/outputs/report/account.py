@@ -11,13 +11,13 @@ from gpuwarden.model.findings import Finding, Severity, Summary
 from gpuwarden.model.identity import Container
 from gpuwarden.model.records import SourceInfo
 from gpuwarden.outputs.code_used import CodeUsed
+from gpuwarden.outputs.gpus_used import GpusUsed
 from gpuwarden.outputs.report.hook_tree import HookTree
 from gpuwarden.outputs.report.selection import Selection
 from gpuwarden.outputs.report.sharing import Sharing, link_of
 from gpuwarden.outputs.report.shortlist import Shortlist
 from gpuwarden.outputs.report.timeline import LANES, Timeline, lane_of
 from gpuwarden.outputs.tally import Tally
-from gpuwarden.outputs.words import gpu_name
 
 TENANT_LIMIT = 100
 FINDING_LIMIT = 300
@@ -26,7 +26,6 @@ SAMPLE_SIZE = 20
 LEAD_UP_SIZE = 6
 MODULE_LIMIT = 50
 CALL_LIMIT = 200
-GPU_LIMIT = 64
 
 
 @dataclass
@@ -57,7 +56,7 @@ class Tenant:
         self.code = CodeUsed(MODULE_LIMIT)
         self.calls = Tally(CALL_LIMIT)
         self.failed_calls = Tally(CALL_LIMIT)
-        self.gpus = Tally(GPU_LIMIT)
+        self.gpus = GpusUsed()
         self.severities: Counter[Severity] = Counter()
         self.worst_rank = -1
         self.recent: deque[Event] = deque(maxlen=LEAD_UP_SIZE + 1)
@@ -78,8 +77,7 @@ class Tenant:
             self.hooks.add(event)
         else:
             self.code.add(event)
-            if event.gpu:
-                self.gpus.add(gpu_name(event.gpu))
+            self.gpus.add(event)
 
     def note(self, finding: Finding) -> None:
         self.severities[finding.severity] += 1

@@ -5,6 +5,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from itertools import islice
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import msgspec
 from markupsafe import Markup
 
 from gpuwarden import __version__
-from gpuwarden.model.events import Event, moment
+from gpuwarden.model.events import Event
 from gpuwarden.model.findings import Severity
 from gpuwarden.model.identity import Container
 from gpuwarden.model.text import counted
@@ -42,7 +43,7 @@ def render(account: Account, source: str) -> Iterator[str]:
     digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
     cases = [(f"finding-{n}", case) for n, case in enumerate(account.cases.entries(), 1)]
     return (
-        _environment()
+        _environment(account)
         .get_template("page.html")
         .generate(
             account=account,
@@ -76,7 +77,7 @@ def _key(container: Container | None) -> str | None:
     return container.id if container else None
 
 
-def _environment() -> jinja2.Environment:
+def _environment(account: Account) -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(TEMPLATES),
         autoescape=True,
@@ -85,20 +86,31 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    is_log = account.closing is not None and account.closing.coverage.source != "sensor"
     environment.globals.update(
         version=__version__,
+        no_container="unknown container" if is_log else "the host",
+        clock=words.day_and_clock if _spans_days(account) else words.clock,
         counted=counted,
         describe=describe,
         describe_device=describe_device,
         describe_finding=describe_finding,
         words=words,
         timeline=timeline,
-        time_at=lambda position: moment(position * 1000),
+        time_at=_time_at,
         worst_first=_worst_first,
         fields_of=_fields_of,
     )
     environment.filters["number"] = "{:,}".format
     return environment
+
+
+def _time_at(position: int) -> datetime:
+    return datetime.fromtimestamp(0, UTC) + timedelta(microseconds=position)
+
+
+def _spans_days(account: Account) -> bool:
+    return len({words.timestamp(_time_at(end))[:10] for end in account.span or ()}) > 1
 
 
 def _as_plain_text(value: object) -> object:

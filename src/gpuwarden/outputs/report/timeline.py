@@ -11,7 +11,7 @@ CUT_LIMIT = 4
 WIDTH = 1000
 CUT_WIDTH = 60
 COLUMN_WIDTH = 5
-LEAST_STRETCH_WIDTH = 80  # room for a time
+LEAST_STRETCH_WIDTH = 90  # room for a time
 LEAST_HEIGHT = 0.3
 
 

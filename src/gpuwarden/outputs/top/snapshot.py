@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpuwarden.model.findings import Severity
-from gpuwarden.model.identity import Container
+from gpuwarden.model.identity import Container, Process
 from gpuwarden.model.text import counted
 from gpuwarden.outputs import describe, describe_device
 from gpuwarden.outputs.describe_finding import action_tag, finding_rows
@@ -90,9 +90,9 @@ class Camera:
             )
         worst, has_ended = user.worst, user.ended_at is not None
         cells = {
-            "container": _place(user.container),
+            "container": _place(user.container, user.process),
             "process": describe.process_name(user.process) or "unknown",
-            "gpu": ",".join(user.gpus.counts),
+            "gpu": ",".join(user.gpus.names()),
             "contexts": "ended" if has_ended else str(user.contexts),
             "memory": byte_size(user.memory) if user.memory else "",
             "calls": f"{calls:,}",
@@ -103,12 +103,14 @@ class Camera:
         return Row(user.number, cells, worst, heading, list(_user_details(user)), has_ended)
 
 
-def _place(container: Container | None) -> str:
-    return describe.container_name(container) if container else "host"
+def _place(container: Container | None, process: Process) -> str:
+    if container:
+        return describe.container_name(container)
+    return "host" if process.role else "unknown"
 
 
 def _gpus(users: list[User]) -> str:
-    sharers = Counter(name for user in users for name in user.gpus.counts)
+    sharers = Counter(name for user in users for name in user.gpus.names())
     return "   ".join(
         f"{name}: {counted(count, 'process', 'processes')}"
         for name, count in sorted(sharers.items())
@@ -129,8 +131,8 @@ def _code(user: User) -> str:
 def _user_details(user: User) -> Iterator[tuple[str, str]]:
     if user.container:
         yield "container", describe.describe_container(user.container)
-    if user.gpus:
-        yield "GPUs", ", ".join(user.gpus.counts)
+    if user.gpus.names():
+        yield "GPUs", ", ".join(user.gpus.names())
     yield "driver", counted(user.calls, "call")
     if copies := user.code.copies():
         yield "copies", copies
@@ -155,7 +157,7 @@ def _finding_row(group: Group) -> Row:
     cells = {
         "severity": finding.severity.value,
         "time": clock(finding.time)[:8] if finding.time else "",
-        "container": _place(finding.container),
+        "container": _place(finding.container, finding.process),
         "count": f"{group.count:,}",
         "title": (f"[{tag}] " if tag else "") + finding.title,
     }

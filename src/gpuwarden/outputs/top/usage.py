@@ -17,13 +17,11 @@ from gpuwarden.model.events.driver import (
 from gpuwarden.model.findings import Finding, Severity, Summary
 from gpuwarden.model.identity import Container, Process
 from gpuwarden.outputs.code_used import CodeUsed
-from gpuwarden.outputs.tally import Tally
-from gpuwarden.outputs.words import gpu_name
+from gpuwarden.outputs.gpus_used import GpusUsed
 
 PROCESS_LIMIT = 256
 GROUP_LIMIT = 256
 MODULE_LIMIT = 20
-GPU_LIMIT = 64
 EXIT_LIMIT = 4096
 
 
@@ -34,7 +32,7 @@ class User:
     number: int
     process: Process
     container: Container | None
-    gpus: Tally = field(default_factory=lambda: Tally(GPU_LIMIT))
+    gpus: GpusUsed = field(default_factory=GpusUsed)
     code: CodeUsed = field(default_factory=lambda: CodeUsed(MODULE_LIMIT))
     severities: Counter[Severity] = field(default_factory=Counter)
     contexts: int = 0
@@ -51,16 +49,14 @@ class User:
         self.process, self.container = event.process, event.container
         if isinstance(event, DriverIoctl):
             self.calls += event.count
-            return  # libcuda asks about every GPU, also those that it will not use
-        if isinstance(event, ContextCreated):
+        elif isinstance(event, ContextCreated):
             self.contexts += 1
         elif isinstance(event, ContextDestroyed):
             self.contexts = max(0, self.contexts - 1)
         elif isinstance(event, MemoryAllocated):
             self.memory = event.reserved
         self.code.add(event)
-        if event.gpu:
-            self.gpus.add(gpu_name(event.gpu, brief=True))
+        self.gpus.add(event)
 
 
 @dataclass
