@@ -155,13 +155,13 @@ def test_hostile_names_stay_text(browser, page, folder):
 
 def test_a_store_gives_its_findings_and_says_what_it_lacks(browser, incident, page, folder):
     findings = cli.replay(incident).findings
-    findings[0] |= {"action": "denied"}
+    findings[0] |= {"action": "denied", "would": None}
     findings[1] |= {"would": "kill"}
     findings[1]["evidence"].append({"kind": "gpu.from_a_later_release"})
     findings.append(findings[2] | {"id": "later", "repeat_of": findings[2]["id"], "count": 1200})
     store = scenes.store(folder / "findings.db", findings)
     with browsing.opened(browser, drawn(store)) as stored:
-        titles = [row[3] for row in rows(page.locator("#findings"))]
+        titles = page.locator("#findings a").all_inner_texts()
         tags = (" denied", " 1,201 times", " would kill", "")
         tagged = [title + tag for title, tag in zip(titles, tags, strict=True)]
         assert [row[3] for row in rows(stored.locator("#findings"))] == tagged

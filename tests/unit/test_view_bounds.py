@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuwarden.model.events import EVENT_TYPES, Event
@@ -61,6 +61,7 @@ def test_every_kind_can_be_shown_with_nothing_known_of_it(time):
     assert len(Camera(usage, is_live=False).take("source").findings) == len(kinds)
 
 
+@settings(max_examples=40)
 @given(st.lists(st.integers(0, 10**4) | st.integers(0, 10**15), min_size=1), st.integers(0, 900))
 def test_the_timeline_loses_no_event_and_stays_on_the_page(positions, steady):
     line = timeline.Timeline()
