@@ -8,6 +8,8 @@ XidCategory = Literal["application", "memory", "firmware", "availability", "noti
 
 
 class XidReported(Event, kw_only=True, tag="gpu.xid"):
+    """The driver reported an error or a notice, by its Xid number."""
+
     xid: int = 0
     meaning: str | None = None
     category: XidCategory = "unknown"
@@ -46,6 +48,8 @@ class UvmReported(Event, kw_only=True, tag="gpu.uvm"):
 
 
 class FaultBurst(Event, kw_only=True, tag="gpu.fault_burst"):
+    """Faults came at many different addresses in a short time."""
+
     source: Literal["xid", "uvm"] = "xid"
     pci: str | None = None
     host: str | None = None
