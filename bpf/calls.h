@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // The system calls that matter only from hooks, or on the toolkit's files. 32-bit ones are not listed.
 #pragma once
+#include "arch.h"
 #include "records.h"
 
 // Each field but the first is an argument's position, from 1, or 0 if the call has none.
@@ -31,6 +32,7 @@ const volatile struct signature signatures[CALL_LIMIT] = {
 #else
 #define NUMBER(x86_64, aarch64) aarch64
 #endif
+#define MOUNT_CALL NUMBER(165, 40)
 	[NUMBER(264, 38)] = { OP_RENAME, 3, 4, 1, 2, .keeps_link = true },
 	[NUMBER(316, 276)] = { OP_RENAME, 3, 4, 1, 2, .keeps_link = true },
 	[NUMBER(258, 34)] = { OP_MKDIR, 1, 2, .keeps_link = true },
@@ -44,7 +46,7 @@ const volatile struct signature signatures[CALL_LIMIT] = {
 	[NUMBER(93, 55)] = { OP_CHOWN, 1 },
 	[NUMBER(260, 54)] = { OP_CHOWN, 1, 2, .flags = 5 },
 	[NUMBER(76, 45)] = { OP_TRUNCATE, 0, 1 },
-	[NUMBER(165, 40)] = { OP_MOUNT, 0, 2, 0, 1 },
+	[MOUNT_CALL] = { OP_MOUNT, 0, 2, 0, 1 },
 	[429] = { OP_MOVE_MOUNT, 3, 4, 1, 2 },
 	[NUMBER(166, 39)] = { OP_UNMOUNT, 0, 1 },
 	[NUMBER(155, 41)] = { OP_PIVOT_ROOT },
@@ -72,6 +74,13 @@ INLINE u8 operation_of(u32 number, bool compat)
 
 	OPAQUE(index);
 	return !compat && index < CALL_LIMIT ? signatures[index].operation : OP_NONE;
+}
+
+// In any ABI.
+INLINE bool is_never_watched(u32 number)
+{
+	return identify_call(number, false) == CALL_OTHER && identify_call(number, true) == CALL_OTHER &&
+	       operation_of(number, false) == OP_NONE;
 }
 
 INLINE u64 argument_at(const u64 arguments[8], u64 position, u64 otherwise)

@@ -11,15 +11,24 @@ struct mount_survey {
 	u64 count;
 };
 
+// What is known of a thread that makes ioctls. Calls in quick succession share one look-up.
+struct ioctl_caller {
+	u64 credentials, cgroups, valid_until;
+	u64 account;
+	u32 pid;
+	bool is_announced, is_of_runtime, has_libcuda;
+};
+
 // Records are built in per-task memory, because uprobes and, on recent kernels, syscall
 // tracepoints can be preempted. A task's own probes never nest.
 struct scratch {
 	u64 given_address, argument_address, block_address, kernel_block;
 	u64 identity; // what the process was last seen as: see `announced`
+	struct ioctl_caller caller;
 	u64 fold_table, second_began;
-	u32 calls_this_second, calls_last_second;
+	u32 calls_this_second, calls_last_second, fold_misses;
 	struct mount_survey mounts_before;
-	bool ioctl_pending, change_pending, is_announced;
+	bool ioctl_pending, change_pending;
 	union {
 		struct text_record text;
 		struct ioctl_record ioctl;

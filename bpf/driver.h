@@ -24,6 +24,8 @@
 #define CONTROL_EXPORT_OBJECTS 0x3d0b
 #define CONTROL_IMPORT_OBJECTS 0x3d0c
 #define ARGUMENT_END 32
+#define CONTROL_SIZE 32
+#define CALLER_VALID (SECOND / 10000)
 
 // Sizes that a call does not state, from the ABI table in use.
 TABLE(class_sizes, HASH, 1024, u32, u32);
@@ -66,8 +68,18 @@ INLINE void copy_payload(struct ioctl_record *record, u64 at, u64 address, u64 l
 	OPAQUE(length);
 	if (at > 2 * ARGUMENT_LIMIT + BLOCK_LIMIT || length > BLOCK_LIMIT)
 		return;
-	if (!bpf_probe_read_user(record->data + at, length, address))
-		record->flags |= flag;
+	if (length == CONTROL_SIZE) { // a hardened kernel checks a copy to the stack far more quickly
+		u64 words[CONTROL_SIZE / 8], *to = (void *)record->data + at;
+
+		if (bpf_probe_read_user(words, sizeof(words), address))
+			return;
+#pragma unroll
+		for (int i = 0; i < CONTROL_SIZE / 8; i++)
+			to[i] = words[i];
+	} else if (bpf_probe_read_user(record->data + at, length, address)) {
+		return;
+	}
+	record->flags |= flag;
 }
 
 // The driver reads only the low byte and the size of a request, and lets any escape be wrapped.
@@ -167,14 +179,43 @@ GLOBAL int topic_of_call(struct ioctl_record *record)
 	return topic == RECORD_IOCTL && is_for_admins ? TOPIC_FIRMWARE_ADMIN : topic;
 }
 
-INLINE void describe_call(struct scratch *scratch, struct driver_node node, struct file *file, u32 request)
+INLINE void describe_call(struct scratch *scratch, struct driver_node node, u64 file, u32 request, u64 now)
 {
-	fill_header(&scratch->ioctl.header, RECORD_IOCTL);
+	scratch->ioctl.header = (struct header){ now, scratch->caller.pid, RECORD_IOCTL };
 	scratch->ioctl.node = node;
-	scratch->ioctl.file = number_of_file(file);
+	scratch->ioctl.file = file;
 	scratch->ioctl.request = request;
 	scratch->ioctl.verdict = verdict_on_call();
 	capture_input(scratch);
+}
+
+// An exec, and any change of user or cgroup, gives a task new objects.
+INLINE bool is_same_caller(struct task_struct *task, const struct ioctl_caller *caller, u64 now)
+{
+	u64 credentials = (u64)task->cred, cgroups = (u64)task->cgroups;
+
+	return now < caller->valid_until && credentials == caller->credentials && cgroups == caller->cgroups;
+}
+
+GLOBAL int look_up_caller(struct scratch *scratch, u64 now)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct lineage *lineage = task_state(&lineages, task);
+
+	if (!scratch)
+		return 0;
+
+	struct ioctl_caller *caller = &scratch->caller;
+
+	caller->credentials = (u64)task->cred;
+	caller->cgroups = (u64)task->cgroups;
+	caller->account = account_number(lineage);
+	caller->pid = settings.pid_namespace ? visible_pid(bpf_get_current_task()) : task->tgid;
+	caller->is_of_runtime = is_of_runtime(lineage);
+	caller->has_libcuda = bpf_map_lookup_elem(&libcuda_users, &(u32){ task->tgid });
+	caller->is_announced = is_announced(scratch);
+	caller->valid_until = caller->is_announced ? now + CALLER_VALID : 0;
+	return 0;
 }
 
 // While attach depths change, a call comes here twice. The second replaces the first.
@@ -187,18 +228,20 @@ INLINE void ioctl_entered(struct task_struct *task, struct file *file, u32 reque
 		return;
 
 	struct scratch *scratch = create_task_state(&scratches, task);
+	u64 now = bpf_ktime_get_boot_ns(), number = number_of_file(file);
 
 	if (!scratch)
 		return;
 	scratch->kernel_block = 0;
 	scratch->given_address = argument;
 	scratch->ioctl_pending = true;
-	scratch->is_announced = is_announced(scratch);
-	if (!scratch->is_announced) { // whether that is worth it may depend on the call
-		describe_call(scratch, node, file, request);
-		scratch->is_announced = announce_process(scratch, topic_of_call(&scratch->ioctl));
+	if (!is_same_caller(task, &scratch->caller, now))
+		look_up_caller(scratch, now);
+	if (!scratch->caller.is_announced) { // whether that is worth it may depend on the call
+		describe_call(scratch, node, number, request, now);
+		scratch->caller.is_announced = announce_process(scratch, topic_of_call(&scratch->ioctl));
 	}
-	describe_call(scratch, node, file, request);
+	describe_call(scratch, node, number, request, now);
 }
 
 INLINE struct scratch *call_in_progress(void)
@@ -350,35 +393,39 @@ INLINE bool may_change_objects(const struct ioctl_record *record)
 // Folds the finished call, sends it, or counts it as left out.
 GLOBAL int report_ioctl(struct scratch *scratch)
 {
-	struct task_struct *task = bpf_get_current_task_btf();
-	struct lineage *lineage = task_state(&lineages, task);
-	u64 owner = account_number(lineage), now = bpf_ktime_get_boot_ns();
+	if (!scratch)
+		return 0;
+
+	struct ioctl_record *record = &scratch->ioctl;
+	u64 owner = scratch->caller.account, now = record->header.time_ns;
 	struct account *account = account_of(owner);
 
-	if (!scratch || !account) {
+	if (!account) {
 		count_loss(LOSS_NO_MEMORY);
 		return 0;
 	}
+	// This saves reading the clock again. A call that slept must not meet debts made meanwhile.
+	if (now < account->latest)
+		now = account->latest;
 
-	struct ioctl_record *record = &scratch->ioctl;
-	bool may_fold = is_busy(scratch, account, now) && scratch->is_announced;
+	bool may_fold = is_busy(scratch, account, now) && scratch->caller.is_announced;
 
 	record->fold = 0;
 	if (may_change_objects(record)) {
 		__sync_fetch_and_add(&account->changes, 1);
 		close_fold_table(scratch);
-	} else if (may_fold && fold_call(scratch, account, owner, now)) {
+	} else if (may_fold && is_worth_comparing(scratch) && fold_call(scratch, account, owner, now)) {
 		return 0;
 	}
 
-	u32 lane = usual_lane(account, now, is_of_runtime(lineage));
+	u32 lane = usual_lane(account, now, scratch->caller.is_of_runtime);
 
-	if (!has_lane(lane) && scratch->is_announced) {
+	if (!has_lane(lane) && scratch->caller.is_announced) {
 		u32 topic = topic_of_call(record);
 
 		if (!is_routine(topic) && may_overflow(account, now, topic))
 			lane = LANE_OVERFLOW;
-	} else if (!scratch->is_announced && has_lane(lane)) { // there was no room as the call began
+	} else if (!scratch->caller.is_announced && has_lane(lane)) { // there was no room as the call began
 		lane = debt(account->records_paid_at, now) > (s64)BUSY_ACCOUNT ? LANE_OVER_BUDGET : LANE_FULL;
 	}
 
@@ -392,7 +439,7 @@ GLOBAL int report_ioctl(struct scratch *scratch)
 			note_fold_sent(scratch);
 	} else if (lane == LANE_OVER_BUDGET) {
 		count_loss(LOSS_OVER_BUDGET_CALLS);
-		notice_flood(task, account, now);
+		notice_flood(bpf_get_current_task_btf(), account, now);
 	} else {
 		count_loss(LOSS_RING_FULL_CALLS);
 	}
@@ -404,13 +451,11 @@ INLINE void thread_program_ended(struct task_struct *task)
 	close_fold_table(task_state(&scratches, task));
 }
 
-// Also called for a task that dies inside the call, with `returned` false.
-INLINE void ioctl_ended(struct task_struct *task, bool returned, long result)
+// Adds the answer to the pending call. False if there is none.
+GLOBAL int finish_ioctl(struct scratch *scratch, u32 returned, long result)
 {
-	struct scratch *scratch = task_state(&scratches, task);
-
 	if (!scratch || !scratch->ioctl_pending)
-		return;
+		return 0;
 	scratch->ioctl_pending = false;
 
 	struct ioctl_record *record = &scratch->ioctl;
@@ -427,7 +472,7 @@ INLINE void ioctl_ended(struct task_struct *task, bool returned, long result)
 	record->result = result;
 	record->verdict = verdict_on_call();
 	record->named_file = 0;
-	if (bpf_map_lookup_elem(&libcuda_users, &(u32){ task->tgid }))
+	if (scratch->caller.has_libcuda)
 		record->flags |= IOCTL_FROM_LIBCUDA;
 	if (returned) {
 		record->flags |= IOCTL_RETURNED;
@@ -435,7 +480,17 @@ INLINE void ioctl_ended(struct task_struct *task, bool returned, long result)
 			     IOCTL_ARGUMENT_AFTER);
 		copy_payload(record, half + record->argument_length, scratch->block_address,
 			     record->block_length, IOCTL_BLOCK_AFTER);
-		number_named_file(scratch);
+		if (descriptor_offset(record) >= 0)
+			number_named_file(scratch);
 	}
-	report_ioctl(scratch);
+	return true;
+}
+
+// Also called for a task that dies inside the call, with `returned` false.
+INLINE void ioctl_ended(struct task_struct *task, bool returned, long result)
+{
+	struct scratch *scratch = task_state(&scratches, task);
+
+	if (finish_ioctl(scratch, returned, result))
+		report_ioctl(scratch);
 }

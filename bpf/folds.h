@@ -13,6 +13,9 @@ HELPER(7, u32, bpf_get_prandom_u32, void);
 #define BUSY_ACCOUNT (RECORD_BUDGET / 4)
 #define TABLES_PER_ACCOUNT 128
 #define PROBES 4
+// A thread that repeats nothing has only the first calls of each round compared.
+#define MISS_ROUND 2048
+#define COMPARED_IN_ROUND 256
 #define PAYLOAD_WORDS (sizeof(((struct ioctl_record *)0)->data) / sizeof(u64))
 
 struct fold_table {
@@ -101,6 +104,11 @@ INLINE bool is_busy(struct scratch *scratch, struct account *account, u64 now)
 	       debt(account->records_paid_at, now) > (s64)BUSY_ACCOUNT;
 }
 
+INLINE bool is_worth_comparing(struct scratch *scratch)
+{
+	return scratch->fold_misses++ % MISS_ROUND < COMPARED_IN_ROUND;
+}
+
 // With a single round, a flipped top bit would have a known effect that the next word could undo.
 INLINE u64 mix(u64 hash, u64 word, u64 secret)
 {
@@ -171,6 +179,7 @@ GLOBAL int fold_call(struct scratch *scratch, struct account *account, u64 owner
 				unused = slot;
 			continue;
 		}
+		scratch->fold_misses = 0;
 		if (!is_sent) {
 			scratch->ioctl.fold = table->repeats.table + slot;
 			return false;

@@ -43,6 +43,7 @@ enum lane {
 
 struct account {
 	u64 records_paid_at, bytes_paid_at, rare_paid_at;
+	u64 latest; // of the times at which it was used
 	u64 flood_noticed_at, topics_cleared_at;
 	u64 changes; // counts the calls that changed the driver's objects
 	s64 fold_tables;
@@ -95,7 +96,7 @@ INLINE bool has_lane(u32 lane)
 }
 
 // The more a container has written of late, the less of a ring it may fill.
-GLOBAL int usual_lane(struct account *account, u64 now, u32 of_runtime)
+INLINE u32 usual_lane(struct account *account, u64 now, bool of_runtime)
 {
 	if (!account)
 		return LANE_FULL;
@@ -170,10 +171,12 @@ GLOBAL int choose_lane(u32 topic)
 }
 
 // Refused bytes are charged too, so that a flood never comes to look modest.
-GLOBAL int charge(struct account *account, u64 now, u32 lane, u64 size)
+INLINE int charge(struct account *account, u64 now, u32 lane, u64 size)
 {
 	if (!account)
 		return 0;
+	if (now > account->latest)
+		account->latest = now;
 	if (debt(account->bytes_paid_at, now) < (s64)BYTE_DEBT_LIMIT)
 		spend(&account->bytes_paid_at, now, size * BYTE_COST);
 	if (lane == LANE_MAIN)

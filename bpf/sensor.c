@@ -99,19 +99,30 @@ int on_exit(u64 *context)
 	return 0;
 }
 
-SEC("tp_btf/sys_enter")
-int on_syscall_entry(u64 *context)
+GLOBAL int call_entered(u32 number)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	bool compat = IS_COMPAT(task);
 	u64 arguments[8];
 
-	if (operation_of(context[1], compat) == OP_MOUNT)
+	if (operation_of(number, compat) == OP_MOUNT)
 		mount_entered(task, task_state(&lineages, task));
-	if (identify_call(context[1], compat) != CALL_IOCTL || !in_scope(task_state(&lineages, task)))
+	if (identify_call(number, compat) != CALL_IOCTL || !in_scope(task_state(&lineages, task)))
 		return 0;
-	read_arguments((void *)context[0], compat, arguments);
+	read_arguments(bpf_task_pt_regs(task), compat, arguments);
 	ioctl_entered(task, file_of_descriptor(task, arguments[0]), arguments[1], arguments[2]);
+	return 0;
+}
+
+// Every call on the node comes here and to the exit, so both first go by the number alone.
+SEC("tp_btf/sys_enter")
+int on_syscall_entry(u64 *context)
+{
+	u32 number = context[1];
+
+	if (identify_call(number, false) == CALL_IOCTL || identify_call(number, true) == CALL_IOCTL ||
+	    number == MOUNT_CALL)
+		call_entered(number);
 	return 0;
 }
 
@@ -215,18 +226,28 @@ GLOBAL int made_executable(u64 address, int descriptor)
 		hook_mapped(task, lineage, file);
 	else if (is_hook(lineage))
 		hook_mapped_at(task, lineage, address, NULL);
-	if (file)
-		notice_libcuda(task, file);
+	if (!file)
+		return 0;
+	notice_libcuda(task, file);
+
+	struct scratch *scratch = task_state(&scratches, task);
+
+	if (scratch)
+		scratch->caller.valid_until = 0;
 	return 0;
 }
 
 SEC("tp_btf/sys_exit")
 int on_syscall_exit(u64 *context)
 {
-	struct task_struct *task = bpf_get_current_task_btf();
 	struct pt_regs *regs = (void *)context[0];
-	u64 result = context[1], arguments[8];
 	u32 number = SYSCALL_NUMBER(regs);
+
+	if (is_never_watched(number))
+		return 0;
+
+	struct task_struct *task = bpf_get_current_task_btf();
+	u64 result = context[1], arguments[8];
 	bool compat = IS_COMPAT(task);
 	bool succeeded = compat ? (u32)result < (u32)-MAX_ERRNO : result < (u64)-MAX_ERRNO;
 	enum call call = identify_call(number, compat);

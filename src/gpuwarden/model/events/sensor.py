@@ -9,6 +9,8 @@ class Flooded(Event, kw_only=True, tag="sensor.flood"):
 
 
 class RecordsLost(Event, kw_only=True, tag="sensor.loss"):
+    """Records were lost before they could be judged."""
+
     cause: str = ""
     layer: Layer | None = None
     lost: int = 0
