@@ -23,7 +23,8 @@ PART = "The store"
 WAITING_BYTES = 8 << 20
 RETRY_SECONDS = 1
 PRUNE_SECONDS = 3600
-NO_LABELS = (None, None, None, None)
+
+Label = str | None
 
 
 class Outbox:
@@ -53,7 +54,9 @@ class Outbox:
         line = finding_line(finding, node).decode()
         when = microseconds(finding.time or datetime.now(UTC))
         held = finding.container
-        labels = (held.id, held.image, held.pod, held.namespace) if held else NO_LABELS
+        labels: tuple[Label, Label, Label, Label] = (
+            (held.id, held.image, held.pod, held.namespace) if held else (None, None, None, None)
+        )
         with self.changed:
             self.last_seq += 1
             rank = finding.severity.rank
