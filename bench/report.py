@@ -2,8 +2,8 @@
 
 Usage: .venv/bin/python bench/report.py
 
-The status is 1 if memory or the page grows by more than a quarter from the smaller capture to the
-larger, or if the page leaves out a hostile container.
+The status is 1 if memory grows by more than a tenth from the smaller capture to the larger, if the
+page exceeds 10 MiB, or if it leaves out a hostile container.
 """
 
 import os
@@ -19,7 +19,8 @@ from tests.support import browser, scenes
 CONTAINERS = 100  # as many as a page holds
 HOSTILE_EVERY = 10
 SIZES = (250_000, 1_000_000)
-MOST_GROWTH = 1.25
+MOST_GROWTH = 1.1
+MOST_PAGE_MIB = 10
 MIB = 1 << 20
 # A child's ru_maxrss would begin at this process's size.
 MEASURED = """
@@ -66,7 +67,7 @@ def measure(events: int, folder: Path) -> tuple[float, float, bool]:
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         small, large = (measure(events, Path(folder)) for events in SIZES)
-    is_flat = all(large[index] <= MOST_GROWTH * small[index] for index in range(2))
+    is_flat = large[0] <= MOST_GROWTH * small[0] and large[1] <= MOST_PAGE_MIB
     sys.exit(0 if is_flat and small[2] and large[2] else 1)
 
 
