@@ -8,6 +8,8 @@ Section = Literal["driver", "hooks", "modules", "kernels"]
 
 
 class ProfileDrifted(Event, kw_only=True, tag="profile.drift"):
+    """A workload did something that its profile does not list."""
+
     profile: str = ""
     section: Section = "driver"
     item: str = ""  # what was done, spelt as a profile would list it
