@@ -11,10 +11,9 @@ from gpuwarden.model.bounded import BoundedCache
 from gpuwarden.model.cgroups import container_id_in
 from gpuwarden.model.errors import UserError
 from gpuwarden.model.records import Record
-from gpuwarden.model.text import as_text
 from gpuwarden.sensor import layouts, libcuda_layouts
 from gpuwarden.sensor.launches import Launches
-from gpuwarden.sensor.layouts import Kind, Tag
+from gpuwarden.sensor.layouts import Kind, Slot, Tag
 from gpuwarden.sensor.libcuda_layouts import ALIAS
 from gpuwarden.sensor.loader import Loaded
 from gpuwarden.sensor.modules import ModuleImages
@@ -87,7 +86,7 @@ class DeviceSensor:
     def records_of_text(self, sample: TextSample) -> Iterator[Record]:
         match sample.kind:
             case Kind.LIBCUDA_MAP:
-                yield from self._uprobes.probe_mapped(sample.pid, as_text(sample.path()))
+                yield from self._uprobes.probe_mapped(sample.pid, sample.objects.get(Slot.TARGET))
             case Kind.LIBCUDA_FORK:
                 self._uprobes.forked(sample.pid, sample.related_pid)
             case Kind.IMAGE_SOURCE:

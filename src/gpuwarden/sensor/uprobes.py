@@ -31,6 +31,7 @@ from gpuwarden.model.text import as_text
 from gpuwarden.sensor.layouts import U32, U64
 from gpuwarden.sensor.libcuda_layouts import FUNCTION_BITS, PROBE
 from gpuwarden.sensor.loader import Loaded
+from gpuwarden.sensor.text_samples import KernelObject
 from gpuwarden.sensor.uprobe_links import RETURN_PROGRAM, Remover, UprobeLinks
 
 LIBRARY_LIMIT = 128
@@ -66,7 +67,7 @@ class _Site(NamedTuple):
 
 @dataclass(slots=True)
 class _Library:
-    name: str
+    size: int
     links: list[Remover] = field(default_factory=list)
     permanent: bool = False
     users: set[int] = field(default_factory=set)
@@ -113,7 +114,7 @@ class Uprobes:
         for pid in pids:
             yield from self.probe_mapped(pid, None)
 
-    def probe_mapped(self, pid: int, just_mapped: str | None) -> Iterator[Gap]:
+    def probe_mapped(self, pid: int, just_mapped: KernelObject | None) -> Iterator[Gap]:
         failure = "its process had already let go of it"
         try:
             mapped = self._deadline.run(lambda: _open_mapped(pid))
@@ -134,9 +135,10 @@ class Uprobes:
             self._use(pid, key)
             if is_new and just_mapped:
                 yield LATE
-        probed_names = (library.name for library in self._libraries.values())
-        if just_mapped and not mapped and just_mapped not in probed_names:
-            yield _unprobed(just_mapped, failure)
+        # A mount gives a file another path, and an overlay gives it another device.
+        probed = ((inode, library.size) for (_, inode), library in self._libraries.items())
+        if just_mapped and not mapped and (just_mapped.inode, just_mapped.size) not in probed:
+            yield _unprobed(as_text(just_mapped.path), failure)
 
     def forked(self, parent: int, child: int) -> None:
         if len(self._used_by) < PROCESS_LIMIT:
@@ -172,7 +174,7 @@ class Uprobes:
         sites = self._deadline.run(lambda: _sites_in(path, self._actions))
         number = next(self._numbers) % LIBRARY_NUMBERS
         self._probes[number] = [Probe(name, site.function, site.call.action) for site in sites]
-        library = _Library(name)
+        library = _Library(os.fstat(file.fileno()).st_size)
         by_program: dict[str, dict[int, int]] = {}
         for index, site in enumerate(sites):
             (cookie,) = U64.unpack(PROBE.pack(number << FUNCTION_BITS | index, *site.call, 0))
