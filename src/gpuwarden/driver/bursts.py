@@ -38,7 +38,10 @@ class Bursts:
 
     def observe(self, call: Call) -> list[DriverBurst]:
         """Takes a call that did not succeed."""
-        signs: dict[Pattern, Hashable] = {"handle_guessing": _guess(call), "fuzzing": _fuzz(call)}
+        guess, fuzz = _guess(call), _fuzz(call)
+        if guess is None and fuzz is None:
+            return []
+        signs: dict[Pattern, Hashable] = {"handle_guessing": guess, "fuzzing": fuzz}
         return [
             DriverBurst(
                 time=call.event.time,

@@ -30,6 +30,7 @@ _SUBJECTS: dict[int | None, tuple[str, str]] = {
     Escape.EXPORT_TO_DMABUF: ("hClient", ""),
 }
 _NOTHING: Fields = {}
+_UVM_DEVICES = (devices.UVM, devices.UVM_TOOLS)
 
 
 class Call:
@@ -54,7 +55,7 @@ class Call:
         self.record = record
         self.actor = actor
         self.event = event
-        is_uvm = devices.is_uvm(record.device)
+        is_uvm = record.device in _UVM_DEVICES
         self.escape = None if is_uvm else record.number
         self.uvm = record.number if is_uvm else None
         self.succeeded = event.outcome == "succeeded"

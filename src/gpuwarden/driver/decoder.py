@@ -2,6 +2,9 @@
 
 import errno
 from functools import lru_cache
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from gpuwarden.driver.abi import Abi, Operation
 from gpuwarden.driver.numbers import Class, Escape, Status, Uvm
@@ -9,7 +12,7 @@ from gpuwarden.driver.structs import Fields
 from gpuwarden.driver.tampering import changed_inputs
 from gpuwarden.model import devices
 from gpuwarden.model.events import moment
-from gpuwarden.model.events.driver import DriverIoctl, Payload, Privilege
+from gpuwarden.model.events.driver import Anomaly, DriverIoctl, Payload, Privilege, Route
 from gpuwarden.model.identity import Actor, Gpu
 from gpuwarden.model.records import UNKNOWN_ERROR, Ioctl, Payloads
 
@@ -21,6 +24,7 @@ SERIALISED_CONTROL = 0x4
 SERIALISED_ALLOC = 0x1
 GSP_LEGACY_BIT = 0x8000
 GSP_LEGACY_ADMIN_BIT = 0x4000
+REMEMBERED = 1024  # requests, and controls
 STATUS_FIELDS = ("status", "rmStatus", "Status")
 # Their `status` is the state of a GPU or of its memory, not a verdict on the call.
 REPORTS_OF_STATE = (Escape.STATUS_CODE, Escape.NUMA_INFO, Escape.SET_NUMA_STATUS)
@@ -32,6 +36,21 @@ def gpu_of(device: str) -> Gpu | None:
     return None if minor is None else Gpu(minor)
 
 
+class _Request(NamedTuple):
+    """What follows from a call's device and request alone."""
+
+    pattern: DriverIoctl
+    is_uvm: bool
+    operation: Operation | None
+    size: int
+    layout: int | None
+    status_field: str | None
+
+
+# Its entry in the table, and the event's control, privilege, interface and route.
+_Control = tuple[Operation | None, str | None, Privilege | None, str, Route | None]
+
+
 class Decoder:
     def __init__(self, abi: Abi, is_exact: bool) -> None:
         self.abi = abi
@@ -39,39 +58,53 @@ class Decoder:
         self._is_exact = is_exact
         self._table = abi.table
         self._read = abi.structs.read
+        self._request = lru_cache(REMEMBERED)(self._describe)
+        self._control = lru_cache(REMEMBERED)(self._describe_control)
 
     def class_name(self, class_id: int | None) -> str | None:
         known = None if class_id is None else self._table.classes.get(class_id)
         return known.name if known else None
 
-    def decode(self, record: Ioctl, actor: Actor, payloads: Payloads = "full") -> DriverIoctl:
-        is_uvm = devices.is_uvm(record.device)
-        operation = (self._table.uvm if is_uvm else self._table.escapes).get(record.number)
-        event = DriverIoctl(
-            time=moment(record.time),
-            process=actor.process,
-            container=actor.container,
-            gpu=gpu_of(record.device),
-            device=record.device,
-            request=record.request,
-            number=record.number,
-            name=operation.name if operation else None,
-            privilege=operation.privilege if operation else None,
-            wrapped=record.wrapped,
-            verdict=record.verdict,
+    def _describe(self, device: str, request: int, number: int, stated_size: int) -> _Request:
+        is_uvm = devices.is_uvm(device)
+        operation = (self._table.uvm if is_uvm else self._table.escapes).get(number)
+        size, layout = _layout(operation, None if is_uvm else stated_size)
+        anomalies: list[Anomaly] = []
+        if not is_uvm:
+            if request >> 8 & 0xFF != NVIDIA_MAGIC:
+                anomalies.append("odd_magic")
+            if request >> 30 != READ_AND_WRITE:
+                anomalies.append("odd_direction")
+            if layout is None and operation and operation.layouts and self._is_exact:
+                anomalies.append("wrong_size")
+        name, privilege = _name_and_privilege(operation)
+        pattern = DriverIoctl(
+            gpu=gpu_of(device),
+            device=device,
+            request=request,
+            number=number,
+            name=name,
+            privilege=privilege,
+            anomalies=anomalies,
         )
+        fields = () if layout is None else self.abi.structs.names(layout)
+        status = next((field for field in STATUS_FIELDS if field in fields), None)
+        if not is_uvm and number in REPORTS_OF_STATE:
+            status = None
+        return _Request(pattern, is_uvm, operation, size, layout, status)
+
+    def decode(self, record: Ioctl, actor: Actor, payloads: Payloads = "full") -> DriverIoctl:
+        request = self._request(record.device, record.request, record.number, record.size)
+        pattern, is_uvm, operation, _, layout, _ = request
+        event = replace(pattern)
+        event.time = moment(record.time)
+        event.process, event.container = actor
+        event.wrapped, event.verdict = record.wrapped, record.verdict
+        event.anomalies, event.changed_inputs = pattern.anomalies.copy(), []
         if record.result is not None and record.result < 0:
             event.outcome = "failed"
             if record.result != UNKNOWN_ERROR:
-                event.error = errno.errorcode.get(-record.result, str(-record.result))
-        size, layout = _layout(operation, None if is_uvm else record.size)
-        if not is_uvm:
-            if record.request >> 8 & 0xFF != NVIDIA_MAGIC:
-                event.anomalies.append("odd_magic")
-            if record.request >> 30 != READ_AND_WRITE:
-                event.anomalies.append("odd_direction")
-            if layout is None and operation and operation.layouts and self._is_exact:
-                event.anomalies.append("wrong_size")
+                event.error = errno.errorcode.get(-record.result) or str(-record.result)
         if payloads == "none":
             return event
 
@@ -83,7 +116,7 @@ class Decoder:
         elif operation is None or layout is None:
             event.payload = "unknown_layout"
         else:
-            event.payload = self._decode_payload(record, event, operation, layout, size)
+            event.payload = self._decode_payload(record, event, request, operation, layout)
         if payloads == "envelopes" and "unreadable_block" in event.anomalies:
             event.anomalies.remove("unreadable_block")  # this source never has one
         if event.results and (changed := changed_inputs(event, is_uvm)):
@@ -96,17 +129,23 @@ class Decoder:
         return event
 
     def _decode_payload(
-        self, record: Ioctl, event: DriverIoctl, operation: Operation, layout: int, size: int
+        self,
+        record: Ioctl,
+        event: DriverIoctl,
+        request: _Request,
+        operation: Operation,
+        layout: int,
     ) -> Payload:
-        at_entry, at_exit = (record.before, record.block_before), (record.after, record.block_after)
+        size, is_uvm = request.size, request.is_uvm
+        given, given_end = record.before, record.block_before
         # Without the input, the output still names the class or control: the driver keeps those.
-        given, given_end = at_exit if record.before is None else at_entry
+        if given is None:
+            given, given_end = record.after, record.block_after
         if given is None:
             return "unreadable"
         if len(given) < size and given_end is None:
             given_end = record.block_after
 
-        is_uvm = devices.is_uvm(record.device)
         params = event.params = self._argument(operation, layout, size, given, given_end)
         if record.after is not None:
             if record.after == given and (len(given) >= size or record.block_after == given_end):
@@ -116,7 +155,7 @@ class Decoder:
                 event.results = _changes(params, after)
             # After a negative return the status field is whatever the caller left in it.
             if record.result == 0:
-                self._set_status(event, after, layout, is_uvm)
+                self._set_status(event, after, request)
 
         is_whole = len(given) >= size
         if not is_uvm and record.number == Escape.CONTROL:
@@ -137,38 +176,38 @@ class Decoder:
             fields |= self._read(layout, end, len(end) - size)
         return fields
 
-    def _set_status(self, event: DriverIoctl, after: Fields, layout: int, is_uvm: bool) -> None:
-        if not is_uvm and event.number in REPORTS_OF_STATE:
+    def _set_status(self, event: DriverIoctl, after: Fields, request: _Request) -> None:
+        if request.status_field is None:
             event.outcome = "succeeded"
-            return
-        for name in STATUS_FIELDS:
-            if name in after:
-                code = event.status_id = after[name] & 0xFFFFFFFF
-                event.status = self._table.statuses.get(code)
-                is_refusal = code and not (is_uvm and code == Status.NOTHING_TO_DO)
-                event.outcome = "failed" if is_refusal else "succeeded"
-                return
-        if set(STATUS_FIELDS).isdisjoint(self.abi.structs.names(layout)):
-            event.outcome = "succeeded"
+        elif (status := after.get(request.status_field)) is not None:
+            code = event.status_id = status & 0xFFFFFFFF
+            event.status = self._table.statuses.get(code)
+            is_refusal = code and not (request.is_uvm and code == Status.NOTHING_TO_DO)
+            event.outcome = "failed" if is_refusal else "succeeded"
+
+    def _describe_control(self, command: int) -> _Control:
+        control = self._table.controls.get(command)
+        name, privilege = _name_and_privilege(control)
+        described = DriverIoctl(privilege=privilege)
+        interface = command >> 16
+        # NV0041 is the interface of memory, whatever class has that number.
+        named = None if interface == Class.CLIENT else self.class_name(interface)
+        if command & GSP_LEGACY_BIT:
+            # These go to the GPU's firmware undecoded, and the number itself holds the privilege.
+            described.route = "gsp_legacy"
+            described.privilege = "admin" if command & GSP_LEGACY_ADMIN_BIT else "user"
+        else:
+            mark_binary_api(described, interface)
+        return control, name, described.privilege, named or f"NV{interface:04X}", described.route
 
     def _decode_control(self, record: Ioctl, event: DriverIoctl, params: Fields) -> bool:
         """True if nothing of the block is lost."""
         if "paramsSize" not in params:
             return False
         command = event.control_id = params["cmd"]
-        control = self._table.controls.get(command)
-        event.control, event.privilege = _name_and_privilege(control)
-        interface = command >> 16
-        # NV0041 is the interface of memory, whatever class has that number.
-        named = None if interface == Class.CLIENT else self.class_name(interface)
-        event.interface = named or f"NV{interface:04X}"
-        if command & GSP_LEGACY_BIT:
-            # These go to the GPU's firmware undecoded, and the number itself holds the privilege.
-            event.route = "gsp_legacy"
-            event.privilege = "admin" if command & GSP_LEGACY_ADMIN_BIT else "user"
-        else:
-            mark_binary_api(event, interface)
-
+        control, event.control, event.privilege, event.interface, event.route = self._control(
+            command
+        )
         if params["flags"] & SERIALISED_CONTROL:
             event.anomalies.append("serialised")
             return False

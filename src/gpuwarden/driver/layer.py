@@ -91,8 +91,10 @@ class DriverLayer:
     def called(self, record: Ioctl, actor: Actor) -> Iterable[Event]:
         decoder = self._decoder = self._decoder or self._new_decoder()
         event = decoder.decode(record, actor, self.payloads)
-        self._unreadable += event.payload == "unreadable"
-        self._unreadable_blocks += "unreadable_block" in event.anomalies
+        if event.payload == "unreadable":
+            self._unreadable += 1
+        if "unreadable_block" in event.anomalies:
+            self._unreadable_blocks += 1
         call = Call(record, actor, event)
         if event.params is not None:
             self._attribution.annotate(call, decoder)
@@ -179,6 +181,8 @@ class DriverLayer:
         )
 
     def _take_ended(self, time: int | None) -> list[ContextDestroyed]:
+        if not self._ended:
+            return []
         ended, self._ended = self._ended, []
         for event in ended:
             event.time = moment(time)

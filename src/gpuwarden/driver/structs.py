@@ -27,7 +27,8 @@ _CODES = {
 
 class _Compiled(NamedTuple):
     names: list[str]
-    at_once: struct.Struct | None  # if all fields are scalars, as in the commonest calls
+    at_once: struct.Struct | None  # the whole struct, with empty bytes for what is not a number
+    others: list[tuple[str, int, Reader]]  # what replaces those
     readers: list[tuple[str, int, int, Reader]]  # with an offset, and the least end of the data
     choices: list[tuple[str, int, str, dict[int, int]]]
 
@@ -47,10 +48,14 @@ class StructReader:
 
         A negative `start` says that `data` is the struct's end.
         """
-        names, at_once, readers, choices = self._compiled.get(layout) or self._compile(layout)
+        compiled = self._compiled.get(layout) or self._compile(layout)
+        names, at_once, others, readers, choices = compiled
         available = len(data) - start
         if at_once and start >= 0 and at_once.size <= available:
-            return dict(zip(names, at_once.unpack_from(data, start), strict=True))
+            fields = dict(zip(names, at_once.unpack_from(data, start)))  # noqa: B905 (it is slow)
+            for name, at, read in others:
+                fields[name] = read(data, start + at)
+            return fields
         fields = {
             name: read(data, start + at)
             for name, at, end, read in readers
@@ -63,7 +68,7 @@ class StructReader:
 
     def _compile(self, layout: int) -> _Compiled:
         fields = msgspec.json.decode(self._layouts[layout], type=list[Field])
-        compiled = _Compiled([field[0] for field in fields], _as_one_format(fields), [], [])
+        compiled = _Compiled([field[0] for field in fields], _as_one_format(fields), [], [], [])
         for name, at, kind, size, count in fields:
             if isinstance(kind, tuple):
                 compiled.choices.append((name, at, kind[0], dict(kind[1])))
@@ -72,6 +77,8 @@ class StructReader:
                 least = 1 if isinstance(kind, int) else size
                 read = self._reader(kind, size, count, least)
                 compiled.readers.append((name, at, at + least, read))
+                if kind not in _CODES or count != 1:
+                    compiled.others.append((name, at, read))
         self._compiled[layout] = compiled
         return compiled
 
@@ -85,6 +92,11 @@ class StructReader:
         read_one = self._element_reader(kind)
         if count == 1:
             return read_one
+        if isinstance(kind, str):
+            code = _CODES[kind]
+            return lambda data, at: list(
+                struct.unpack_from(f"<{min(count, (len(data) - at) // size)}{code}", data, at)
+            )
         return lambda data, at: [
             read_one(data, start)
             for start in range(at, min(at + count * size, len(data) - least + 1), size)
@@ -100,8 +112,9 @@ class StructReader:
 def _as_one_format(fields: list[Field]) -> struct.Struct | None:
     codes, end = "<", 0
     for _, at, kind, size, count in fields:
-        if not isinstance(kind, str) or kind not in _CODES or count != 1:
+        if isinstance(kind, tuple) or at < end or not size * count:  # unions
             return None
-        codes += f"{at - end}x{_CODES[kind]}"
-        end = at + size
+        is_number = isinstance(kind, str) and kind in _CODES and count == 1
+        codes += f"{at - end}x" + (_CODES[str(kind)] if is_number else f"0s{size * count}x")
+        end = at + size * count
     return struct.Struct(codes)

@@ -29,7 +29,7 @@ class _Start:
 
 class IdentityTracker:
     def __init__(self) -> None:
-        self._processes: BoundedCache[int, tuple[Process, _Start | None]] = BoundedCache(
+        self._processes: BoundedCache[int, tuple[Actor, _Start | None]] = BoundedCache(
             PROCESS_LIMIT
         )
         self._starts: BoundedCache[int, _Start] = BoundedCache(START_LIMIT)
@@ -66,7 +66,7 @@ class IdentityTracker:
         process = Process(
             record.pid, record.comm, record.exe, record.ppid, record.uid, role, record.admin
         )
-        self._processes[record.pid] = (process, start)
+        self._processes[record.pid] = (Actor(process, start.container if start else None), start)
 
     def process_exited(self, pid: int) -> None:
         self._processes.pop(pid)
@@ -75,8 +75,12 @@ class IdentityTracker:
         known = None if pid is None else self._processes.get(pid)
         if known is None:
             return Actor(Process(pid), None)
-        process, start = known
-        return Actor(process, start.container if start else None)
+        actor, start = known
+        if start is None or start.container is actor.container:
+            return actor
+        actor = Actor(actor.process, start.container)  # its rootfs has been found since
+        self._processes[actor.process.pid or 0] = (actor, start)
+        return actor
 
     def declared(self, pid: int) -> Declared:
         start = self._start_of(pid)

@@ -34,6 +34,7 @@ Relation = Literal[
 Access = Literal[
     "call", "debug", "profile", "registers", "channels", "map", "duplicate", "import", "grant"
 ]
+Route = Literal["gsp_legacy", "binary_api"]
 Audience = Literal["everyone", "user", "client", "process", "partition", "gpu", "fabric_manager"]
 Right = Literal["duplicate", "nice", "debug", "perfmon"]
 Location = Literal["video", "system", "pinned"]
@@ -85,7 +86,7 @@ class DriverIoctl(Event, kw_only=True, tag="driver.ioctl"):
     params: dict[str, Any] | None = None
     results: dict[str, Any] | None = None
     interface: str | None = None
-    route: Literal["gsp_legacy", "binary_api"] | None = None
+    route: Route | None = None
     anomalies: list[Anomaly] = []
     changed_inputs: list[str] = []
     object_class: str | None = None
