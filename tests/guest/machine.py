@@ -97,7 +97,7 @@ def write_initramfs(series, target):
         target.write_bytes(subprocess.check_output(archive, shell=True, cwd=tree))
 
 
-def boot(series, command, results):
+def boot(series, command, results, kernel_options=""):
     """Starts a guest that runs the command in the checkout. It can write only to `results`."""
     qemu = program(f"qemu-system-{platform.machine()}")
     machine, console = MACHINES[platform.machine()]
@@ -120,7 +120,7 @@ def boot(series, command, results):
                 *(qemu, "-machine", machine, "-accel", "tcg"),
                 *("-cpu", "max", "-m", "2G", "-nic", "none", "-nographic", "-no-reboot"),
                 *("-kernel", kernel / f"boot/vmlinuz-{release}", "-initrd", results / "initramfs"),
-                *("-append", f"console={console} quiet panic=-1 mitigations=off"),
+                *("-append", f"console={console} quiet panic=-1 mitigations=off {kernel_options}"),
                 *("-virtfs", f"{share},path=/,mount_tag=host,readonly=on"),
                 *("-virtfs", f"{share},path={results},mount_tag=results"),
             ],

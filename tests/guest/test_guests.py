@@ -16,6 +16,9 @@ pytestmark = pytest.mark.guest
 SUITE_SECONDS = 3600
 # These are slow, and test other programs more than the kernel, so one guest is enough for each.
 LEFT_TO_THE_OTHER = {"6.1": "test_podman.py", "6.12": "test_real_clients.py"}
+# Here LSM programs attach and never run. With no securityfs to say so, only the probe can find out.
+WITHOUT_BPF_LSM = "6.1-without-bpf-lsm"
+HIDING_SECURITYFS = ["sh", "-c", 'umount /sys/kernel/security && exec "$@"', "sh"]
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +30,7 @@ def guests(request, tmp_path_factory):
     nvidia.fetch_all()
     compileall.compile_dir(ROOT / "src", quiet=1)
     command = [
-        *(sys.executable, "-m", "pytest", "tests/kernel", "-m", "not host_only", "--color=no"),
+        *(sys.executable, "-m", "pytest", "-m", "not host_only", "--color=no"),
         *("-p", "no:cacheprovider", "-p", "no:hypothesispytest", "--durations=10"),
         "--junit-xml=/run/results/junit.xml",
         *shlex.split(os.environ.get("GPUWARDEN_GUEST_PYTEST", "")),
@@ -37,8 +40,7 @@ def guests(request, tmp_path_factory):
     try:
         for series in (item.callspec.params["series"] for item in selected):
             results = tmp_path_factory.mktemp(f"guest-{series}-")
-            own = [*command, f"--ignore=tests/kernel/{LEFT_TO_THE_OTHER[series]}"]
-            started[series] = (machine.boot(series, own, results), results)
+            started[series] = (boot(series, command, results), results)
         yield started
     finally:
         for process, _ in started.values():
@@ -46,7 +48,15 @@ def guests(request, tmp_path_factory):
             process.wait()
 
 
-@pytest.mark.parametrize("series", machine.KERNELS)
+def boot(series, pytest_command, results):
+    if series == WITHOUT_BPF_LSM:
+        command = [*HIDING_SECURITYFS, *pytest_command, "tests/kernel/test_enforcement.py"]
+        return machine.boot("6.1", command, results, "lsm=landlock,lockdown,yama")
+    ignored = f"--ignore=tests/kernel/{LEFT_TO_THE_OTHER[series]}"
+    return machine.boot(series, [*pytest_command, "tests/kernel", ignored], results)
+
+
+@pytest.mark.parametrize("series", [*machine.KERNELS, WITHOUT_BPF_LSM])
 def test_kernel_tests_pass(guests, series):
     process, results = guests[series]
     process.wait(SUITE_SECONDS)

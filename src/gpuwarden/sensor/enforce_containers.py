@@ -25,7 +25,7 @@ class DescribedContainers:
     def __init__(self, tables: DecisionTables, note: Callable[[str], None]) -> None:
         self._tables = tables
         self._note = note
-        self._known: BoundedCache[str, Container] = BoundedCache(SHARE)
+        self._known: BoundedCache[str, Container] = BoundedCache(CONTAINER_LIMIT)
         # From a key to its container's id, the oldest first.
         self._creations: dict[int, str] = {}
         self._visits: dict[int, str] = {}
@@ -62,12 +62,11 @@ class DescribedContainers:
 
     def _process_seen(self, cgroup: str) -> None:
         """The cgroup still tells the container when its start is forgotten, or was never seen."""
-        container_id = container_id_in(cgroup)
-        if container_id is None:
+        container = self._known.get(container_id_in(cgroup) or "")
+        if container is None:
             return
         while container_id_in(os.path.dirname(cgroup)):
             cgroup = os.path.dirname(cgroup)
-        container = self._known.get(container_id) or Container(container_id)
         for root in self._roots:
             self._describe_cgroup(root + cgroup, container)
 

@@ -33,6 +33,11 @@ def pinned_runs() -> list[Path]:
         return []
 
 
+def is_in_force() -> bool:
+    """False also for those who may not look."""
+    return os.access(FOLDER, os.R_OK) and bool(pinned_runs())
+
+
 def adopt_state(sensor: BpfObject) -> None:
     for folder in pinned_runs()[-1:]:
         for name in STATE_MAPS:

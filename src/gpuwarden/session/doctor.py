@@ -13,9 +13,11 @@ from gpuwarden.host.files import open_regular
 from gpuwarden.model.errors import UserError, reason
 from gpuwarden.model.records import Attachment
 from gpuwarden.model.text import as_text
-from gpuwarden.sensor import libbpf, loader
+from gpuwarden.sensor import libbpf, loader, pins
 from gpuwarden.sensor.attach import Attachments
+from gpuwarden.sensor.enforcer import load_enforcing
 from gpuwarden.sensor.layouts import Scope
+from gpuwarden.session.enforcement import caveats
 
 UPROBE_SUPPORT = "/sys/bus/event_source/devices/uprobe"
 NO_SLEEPABLE_PROBES = (
@@ -33,6 +35,13 @@ NO_KPROBES = (
     "from the caller, where another thread can change them, and a closed device is noticed only "
     "when its process exits. Use a kernel with CONFIG_KPROBE_EVENTS."
 )
+BETTER_MODES = {
+    "kill": "To deny, use a kernel that allows fentry programs.",
+    "fmod_ret": (
+        "It denies, but refuses calls in memory that is not resident, and a preemptible kernel "
+        "can skip it. Add bpf to the kernel's lsm= list."
+    ),
+}
 
 
 class Check(Struct):
@@ -56,7 +65,7 @@ def examine() -> list[Check]:
     if procfs.own_pid_namespace():
         detail = "This is not the host's PID namespace: run works here, and watch does not."
         checks.append(Check("namespace", "limited", detail))
-    return [*checks, _hooks(), _driver(), *_device(), _blocking()]
+    return [*checks, _hooks(), _driver(), *_device(), *_pinned()]
 
 
 def _requirement(name: str, require: Callable[[], None], success: str) -> Check:
@@ -78,7 +87,7 @@ def _libbpf() -> Check:
 def _sensor() -> Iterator[Check]:
     try:
         # With no process to follow, the attached programs report nothing.
-        loaded = loader.load_sensor(Scope.TREE)
+        loaded, blocking = _load()
         try:
             attached = Attachments(loaded, may_probe_driver=True).start()
             depths = {step.layer: step.depth for step in attached if isinstance(step, Attachment)}
@@ -101,6 +110,18 @@ def _sensor() -> Iterator[Check]:
         yield Check("probes", "ok", "Kprobes attach to the driver's own functions.")
     elif nvidia.driver_version():
         yield Check("probes", "limited", NO_KPROBES)
+    yield blocking
+
+
+def _load() -> tuple[loader.Loaded, Check]:
+    """The programs that enforce are given no rule here, so they refuse nothing but their probe."""
+    try:
+        loaded, way = load_enforcing(Scope.TREE, may_go_deep=True)
+    except UserError as error:
+        return loader.load_sensor(Scope.TREE), Check("blocking", "limited", str(error))
+    lacks = [*caveats(way), *filter(None, [BETTER_MODES.get(way.mode)])]
+    detail = " ".join([f"--enforce stopped a test call, in the mode {way.mode}.", *lacks])
+    return loaded, Check("blocking", "limited" if lacks else "ok", detail)
 
 
 def _hooks() -> Check:
@@ -143,5 +164,7 @@ def _device() -> Iterator[Check]:
             yield Check("device", "ok" if found else "limited", detail)
 
 
-def _blocking() -> Check:
-    return Check("blocking", "limited", "gpuwarden reports, and blocks nothing.")
+def _pinned() -> Iterator[Check]:
+    if pins.is_in_force():
+        detail = f"Programs in {pins.FOLDER} are enforcing. 'gpuwarden unpin' removes them."
+        yield Check("pinned", "ok", detail)

@@ -25,6 +25,10 @@ ONLY_KILLS = (
     "Without security hooks nothing can be denied. Offenders are killed: that stops a library "
     "before its first instruction, but undoes no write, mount or ioctl."
 )
+ALSO_PINNED = (
+    "Programs that an earlier run pinned enforce its rules too, and report nothing. "
+    "Replace them with --pin, or remove them with 'gpuwarden unpin'."
+)
 NO_PATH_GUARDS = (
     "This kernel lacks CONFIG_SECURITY_PATH, so of a hook's changes only opens are denied."
 )
@@ -73,6 +77,8 @@ class EnforcingSensor(LiveSensor):
         self.replace_rules(self._rules, self._profiles)
         if self._pin:
             pins.take_over(self._sensor)
+        elif pins.is_in_force():
+            self._notes.append(ALSO_PINNED)
         self._notes += caveats(self.way)
         return [*opening, records.Enforcing(self.way.mode), *self._take_notes()]
 

@@ -1,0 +1,229 @@
+"""The decision graph against the matcher, and what is refused for `deny`."""
+
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gpuwarden.driver.catalogue import Catalogue
+from gpuwarden.model import records
+from gpuwarden.model.decisions import Ask, AskContainer, Question, Subject, Unreadable
+from gpuwarden.model.errors import UserError
+from gpuwarden.model.events.hooks import Hook, HookMounted, HookWrote, Source
+from gpuwarden.model.identity import Container, Process
+from gpuwarden.policy.deny import Machine, compile_denials
+from gpuwarden.policy.engine import Engine
+from gpuwarden.policy.rule import Step
+from gpuwarden.policy.rules import load_rules
+from gpuwarden.policy.tree import Compare
+from gpuwarden.profiles.reading import load_profiles
+from gpuwarden.sensor.layouts import Scope
+from gpuwarden.session.restrictions import restrictions_of
+from tests.support import ioctls
+from tests.support.enforcing import rule, write_rules
+
+CALLS = Catalogue("580.126.20")
+CONTROL, ALLOC, FREE = 0x2A, 0x2B, 0x29
+WRITES, MOUNTS = "hook-writes-host-file", "hook-mounts-unexpected"
+
+
+def walk(graph, answers, container=None):
+    """As the kernel does. Texts are strings, and a question that is left out has the answer 0."""
+    node, text = graph.nodes[graph.root], iter(b"")
+    while isinstance(node, Ask | AskContainer):
+        if isinstance(node, AskContainer):
+            node = graph.nodes[node.yes if node.selects(container) else node.no]
+            continue
+        answer = answers.get(node.question, 0)
+        if node.question == Question.BYTE:
+            answer = next(text, 0)
+        elif node.question > Question.BYTE:
+            text, answer = iter((answer or "").encode()), isinstance(answer, str)
+        node = graph.nodes[node.edges.get(answer, node.otherwise)]
+    return node.rule
+
+
+def call(number, target=0, unreadable=Unreadable.NOTHING):
+    return {
+        Question.KIND: Subject.IOCTL,
+        Question.ROLE: "workload",
+        Question.NUMBER: number,
+        Question.UNREADABLE: unreadable,
+        Question.CLASS: target,
+        Question.CONTROL: target,
+        Question.INTERFACE: target >> 16,
+        Question.ROUTE: target & 0xC000,
+    }
+
+
+def graph_of(folder, *documents):
+    rules = load_rules([write_rules(folder / "rules.yaml", *documents)])
+    return compile_denials(rules, (), Machine(CALLS))
+
+
+@pytest.fixture(scope="module")
+def any_exec(folder):
+    path = write_rules(folder / "rules.yaml", rule("mine", ["hook.exec"], {"path": "/"}))
+    return load_rules([path])[-1]
+
+
+GLOB_PARTS = st.sampled_from(["a", "b", "/", "é", "*", "[ab]", "[]a]", "[", "[0-9]"])
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(st.lists(GLOB_PARTS, min_size=1, max_size=5).map("".join), min_size=1, max_size=3),
+    st.lists(st.text("ab/é[]7", max_size=6), min_size=10, max_size=30),
+)
+def test_globs_match_as_fnmatch_does(any_exec, globs, paths):
+    step = Step(("hook.exec",), Compare("path", "glob", tuple(globs)))
+    try:
+        graph = compile_denials([replace(any_exec, steps=(step,))], (), Machine())
+    except UserError as error:  # a bracket that took a letter of two bytes into a set
+        assert "sees bytes" in str(error)  # noqa: PT017
+        return
+    for path in paths:
+        denied = walk(graph, {Question.KIND: Subject.EXEC, Question.PATH: path}) == "mine"
+        assert denied == any(fnmatchcase(path, glob) for glob in globs), path
+
+
+def test_an_allow_list_denies_all_else_in_the_selected_image_alone(tmp_path):
+    match = {
+        "container.image": {"glob": "team/*"},
+        "control_id": {"exists": True},
+        "not": [{"control_id": [ioctls.GET_NAME_STRING, 0x12345678]}],
+    }
+    graph = graph_of(tmp_path, rule("only", ["driver.ioctl"], match))
+    selected, other = Container("a", "team/x"), Container("b", "else/x")
+    controls = (ioctls.GET_NAME_STRING, 0x12345678, ioctls.SET_COMPUTE_MODE, 0x7777)
+    verdicts = [walk(graph, call(CONTROL, control), selected) for control in controls]
+    assert verdicts == [None, None, "only", "only"]
+    assert walk(graph, call(FREE), selected) is None
+    assert walk(graph, call(CONTROL, 0x7777), other) is None
+
+
+def test_what_cannot_be_read_is_denied_only_where_a_rule_could_match(tmp_path):
+    match = {"container.image": "x", "class": "GT200_DEBUGGER"}
+    graph = graph_of(tmp_path, rule("mine", ["driver.ioctl"], match))
+    selected = Container("a", "x")
+    assert walk(graph, call(ALLOC, 0, Unreadable.ARGUMENT), selected) == "mine"
+    assert walk(graph, call(0, 0, Unreadable.WRAPPER), selected) == "mine"
+    assert walk(graph, call(CONTROL, 0, Unreadable.ARGUMENT), selected) is None
+    assert walk(graph, call(ALLOC, 0, Unreadable.ARGUMENT), Container("b", "y")) is None
+    # Each of these allocates, and names the class in its fourth word.
+    assert {walk(graph, call(escape, 0x83DE), selected) for escape in (0x27, 0x28, 0x2B)} == {
+        "mine"
+    }
+
+
+def test_an_unreadable_call_gets_no_exception(tmp_path):
+    exception = {"name": "names", "when": {"control_id": ioctls.GET_NAME_STRING}}
+    denial = rule("mine", ["driver.ioctl"], {"device": "nvidiactl"}, exceptions=[exception])
+    graph, device = graph_of(tmp_path, denial), {Question.DEVICE: "nvidiactl"}
+    assert walk(graph, device | call(CONTROL, ioctls.GET_NAME_STRING)) is None
+    assert (
+        walk(graph, device | call(CONTROL, ioctls.GET_NAME_STRING, Unreadable.ARGUMENT)) == "mine"
+    )
+
+
+def test_the_privilege_of_an_unlisted_firmware_control_is_in_its_number(tmp_path):
+    graph = graph_of(tmp_path, rule("admin", ["driver.ioctl"], {"privilege": "admin"}))
+    controls = (0x2080D123, 0x20820042, ioctls.SET_COMPUTE_MODE, 0x20809123, ioctls.GET_NAME_STRING)
+    verdicts = [walk(graph, call(CONTROL, control)) for control in controls]
+    assert verdicts == ["admin", "admin", "admin", None, None]
+
+
+def test_a_profile_is_enforced_on_containers_and_spares_the_nodes_daemons():
+    restrictions = restrictions_of(load_profiles(["default"]), Scope.NODE)
+    graph, container = compile_denials(load_rules(), restrictions, Machine(CALLS)), Container("a")
+    assert walk(graph, call(CONTROL, ioctls.DEBUG_WRITE), container) == "profile-driver-drift"
+    assert walk(graph, call(CONTROL, ioctls.GET_NAME_STRING), container) is None
+    assert walk(graph, call(ALLOC, 0xFAC0), container) is None  # a compute engine yet to be built
+    assert walk(graph, call(CONTROL, ioctls.DEBUG_WRITE)) is None
+
+
+@pytest.mark.parametrize(
+    ("path", "verdict"),
+    [
+        ("/", MOUNTS),
+        ("/etc", MOUNTS),
+        ("/nvidia-caps", None),
+        ("/driver/nvidia/gpus/0000:01:00.0", None),
+        ("/nvidia-mps", None),
+        ("/usr/lib/firmware/nvidia/535.104.05", None),
+    ],
+)
+def test_a_bound_folder_is_judged_by_its_path_within_its_filesystem(path, verdict):
+    answers = {
+        Question.KIND: Subject.MOUNT,
+        Question.VENDOR: "nvidia",
+        Question.STAGE: None,
+        Question.OPERATION: "bind",
+        Question.ORIGIN: "container",
+        Question.SOURCE_ORIGIN: "host",
+        Question.SOURCE_TYPE: "directory",
+        Question.SOURCE_PATH: path,
+    }
+    assert walk(compile_denials(load_rules(), (), Machine()), answers) == verdict
+
+
+@pytest.mark.parametrize(
+    ("events", "match", "cause"),
+    [
+        (["driver.ioctl"], {"status": "NV_OK"}, "'status'"),
+        (["driver.ioctl"], {"params.block.offset": 1}, "'params.block.offset'"),
+        (["driver.ioctl"], {"process.comm": "x"}, "'process.comm'"),
+        (["driver.ioctl"], {"control_id": {"at_least": 5}}, "a list of numbers"),
+        (["gpu.module_load"], {"sha256": "0"}, "gpu.module_load"),
+        (["hook.exec"], {"hook.stage": "prestart"}, "apart"),
+        (["hook.exec"], {"path": {"glob": "/a?"}}, "'?'"),
+        (["hook.write"], {"link": {"exists": True}}, "'link'"),
+        (["hook.mount"], {"operation": "unmount"}, "'unmount'"),
+        (["hook.mount"], {"source.path": "/etc"}, "'source.path'"),
+        (["profile.drift"], {"section": "modules"}, "profile.drift"),
+    ],
+)
+def test_what_the_kernel_cannot_decide_may_kill_but_not_deny(tmp_path, events, match, cause):
+    with pytest.raises(
+        UserError, match=r"rules\.yaml:1: the kernel cannot .*action: kill"
+    ) as error:
+        load_rules([write_rules(tmp_path / "rules.yaml", rule("mine", events, match))])
+    assert cause in str(error.value)
+    assert load_rules([write_rules(tmp_path / "rules.yaml", rule("mine", events, match, "kill"))])
+
+
+def test_an_exception_that_the_kernel_cannot_honour_is_refused_only_when_enforcing(tmp_path):
+    exception = {"name": "mine", "when": {"process.comm": "x"}}
+    override = {"version": 1, "override": WRITES, "exceptions": [exception]}
+    rules = load_rules([write_rules(tmp_path / "rules.yaml", override)])
+    with pytest.raises(UserError, match=rf"'process\.comm'.*'{WRITES}' cannot deny"):
+        compile_denials(rules, (), Machine())
+
+
+def test_a_name_that_the_driver_lacks_is_pointed_out(tmp_path):
+    graph = graph_of(tmp_path, rule("mine", ["driver.ioctl"], {"class": "GT200_DEBUGER"}))
+    assert "GT200_DEBUGER" in " ".join(graph.notes)
+
+
+def outcomes(event, mode="off"):
+    engine = Engine(load_rules())
+    engine.outcomes.mode = mode
+    return [(f.rule, f.action, f.would) for f in engine.judge(event, None)]
+
+
+def test_findings_say_what_would_have_been_denied():
+    nvidia, file = Hook(vendor="nvidia"), Source(origin="host", file_type="file", name="shadow")
+    assert outcomes(HookWrote(hook=nvidia, origin="host")) == [(WRITES, "alert", "deny")]
+    assert outcomes(HookWrote(origin="host")) == [(WRITES, "alert", None)]
+    assert outcomes(HookMounted(hook=nvidia, source=file)) == [(MOUNTS, "alert", None)]
+
+
+def test_only_a_verdict_makes_a_finding_denied():
+    event = HookWrote(hook=Hook(vendor="nvidia"), origin="host", process=Process(7))
+    assert outcomes(event, "lsm") == [(WRITES, "alert", None)]
+    event.verdict = records.Verdict("denied", WRITES)
+    assert outcomes(event, "lsm") == [(WRITES, "denied", None)]
+    event.origin = "container"  # the rule no longer matches, and the denial is still reported
+    assert outcomes(event, "lsm") == [(WRITES, "denied", None)]
