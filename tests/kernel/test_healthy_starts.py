@@ -199,7 +199,8 @@ def test_a_lost_bind_does_not_make_the_hosts_ldconfig_the_containers(tmp_path):
     report = cli.Report(report_file.read_text())
     assert report.summary["losses"]["ring_full"] > 0
     (run,) = copies_of_ldconfig(report)
-    assert (run["source"]["origin"], report.findings) == ("unknown", [])
+    assert run["source"]["origin"] == "unknown"
+    assert [finding["rule"] for finding in report.findings] == ["sensor-lost-records"]
 
 
 @pytest.mark.host_only

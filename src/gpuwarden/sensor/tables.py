@@ -2,11 +2,13 @@
 
 import contextlib
 import os
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpuwarden.host import nvidia, procfs, runtimes, toolkit
+from gpuwarden.host.stamps import Stamps
 from gpuwarden.model import devices
 from gpuwarden.model.records import DriverVersion, Gap, Record, ToolkitInfo
 from gpuwarden.model.text import as_text
@@ -48,14 +50,13 @@ class KernelTables:
         self._sizes_for = sizes_for
         self._version: str | None = None
         self._filled = False
+        self._stamps = Stamps()
 
     def refresh(self) -> Iterator[Record]:
         if self._watch.cgroup:
             yield from self._refresh_cgroup(self._watch.cgroup)
-        installed = toolkit.find_toolkit()
-        yield from self._refresh_toolkit(installed)
-        if not self._refresh_launchers(installed) and not self._filled:
-            yield Gap("No runc or crun was found at the start. Name yours with --runtime-path.")
+        if self._stamps.are_stale():
+            yield from self._search()
         version = self._watch.driver_version or nvidia.driver_version() or self._version
         if version != self._version or not self._filled:
             for table, sizes in zip(self._sizes, self._sizes_for(version), strict=True):
@@ -63,6 +64,20 @@ class KernelTables:
             if version:
                 yield DriverVersion(version)
         self._version, self._filled = version, True
+
+    def _search(self) -> Iterator[Record]:
+        began, installed = time.time_ns(), toolkit.find_toolkit()
+        found = [*self._watch.runtimes, *runtimes.find_runtimes()]
+        yield from self._refresh_toolkit(installed)
+        if not self._refresh_launchers(installed, found) and not self._filled:
+            yield Gap("No runc or crun was found at the start. Name yours with --runtime-path.")
+        files = [*found, *installed.programs, *installed.configs]
+        folders = [
+            *(*os.get_exec_path(), *toolkit.PROGRAM_FOLDERS, *runtimes.FOLDERS),
+            *(*installed.cdi_folders, *toolkit.HOOKS_D_FOLDERS, *map(os.path.dirname, files)),
+            *(pattern.partition("*")[0] for pattern in runtimes.FOLDER_PATTERNS),
+        ]
+        self._stamps.take([*files, *folders], began)
 
     def _refresh_cgroup(self, folder: Path) -> Iterator[Record]:
         """A service that restarts gets a new cgroup under the old name."""
@@ -86,10 +101,10 @@ class KernelTables:
             self._toolkit = info
             yield info
 
-    def _refresh_launchers(self, installed: toolkit.Toolkit) -> bool:
+    def _refresh_launchers(self, installed: toolkit.Toolkit, found: list[str]) -> bool:
         """True if there is a runtime among them."""
         launchers = {
-            Launcher.RUNTIME: [*self._watch.runtimes, *runtimes.find_runtimes()],
+            Launcher.RUNTIME: found,
             Launcher.CLI: [
                 path
                 for path in installed.programs
