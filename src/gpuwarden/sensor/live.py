@@ -27,6 +27,7 @@ from gpuwarden.sensor.tables import KernelTables, SizesFor, Watch
 from gpuwarden.sensor.text_samples import TextSample, TextUnpacker, process_info
 
 POLL_SECONDS = 0.05
+QUIET_POLLS = 5  # `run` has one, as it also waits for its command
 TICK_SECONDS = 1.0
 BATCH_BYTES = 1 << 18
 HELD_BYTES = 1 << 21
@@ -128,7 +129,7 @@ class LiveSensor:
     def poll(self) -> Iterator[Record]:
         """One batch, after a short wait if there is nothing to read."""
         if not self._has_backlog and self._records.end() - self._records.position < BATCH_BYTES:
-            self._waiter.poll(POLL_SECONDS)
+            yield from self._wait()
         yield from self._batch()
         yield from self._device.poll()
         yield from self._faults.poll(self._has_backlog)
@@ -153,6 +154,16 @@ class LiveSensor:
         yield from self._faults.finish()
         yield from self._survivors.due(is_last_call=True)
         yield from self._losses.new(self._texts.broken)
+
+    def _wait(self) -> Iterator[Record]:
+        """Looks often, so that findings are prompt, and does little, so that rest is cheap."""
+        for _ in range(1 if self._watch.scope == Scope.TREE else QUIET_POLLS):
+            is_woken = self._waiter.poll(POLL_SECONDS)
+            if is_woken or any(ring.end() != ring.position for ring in self._rings):
+                return
+            if faults := list(self._faults.poll(False)):
+                yield from faults
+                return
 
     def _batch(self) -> Iterator[Record]:
         return self._faults.passing(self._kernel_batch())
