@@ -9,7 +9,7 @@ import msgspec
 from gpuwarden.model.errors import UserError
 from gpuwarden.model.records import End, Record
 from gpuwarden.model.text import counted
-from gpuwarden.sources.stream import Stream
+from gpuwarden.sources.stream import CHUNK_SIZE, Stream
 
 MAGIC = b"\x89gpuwarden\r\n"
 FORMAT_VERSION = 1
@@ -47,9 +47,21 @@ def read_capture(stream: Stream) -> Iterator[Record]:
             f"{stream.name} is a capture of format {version}, and this release reads format "
             f"{FORMAT_VERSION}; upgrade gpuwarden."
         )
+    chunk, at = b"", 0  # looked at, and not yet taken from the stream
     while True:
-        length, checksum = _FRAME.unpack(take(_FRAME.size))
-        if length > RECORD_LIMIT or zlib.crc32(body := take(length)) != checksum:
+        start = at + _FRAME.size
+        length, checksum = _FRAME.unpack_from(chunk, at) if start <= len(chunk) else (0, 0)
+        if start + length <= len(chunk):
+            at = start + length
+            body = chunk[start:at]
+        else:
+            stream.read(at)
+            length, checksum = _FRAME.unpack(take(_FRAME.size))
+            if length > RECORD_LIMIT:
+                raise damaged()
+            body = take(length)
+            chunk, at = stream.peek(CHUNK_SIZE), 0
+        if zlib.crc32(body) != checksum:
             raise damaged()
         try:
             record = _decode(body)
@@ -59,5 +71,6 @@ def read_capture(stream: Stream) -> Iterator[Record]:
             break
         count += 1
         yield record
+    stream.read(at)
     if stream.read(1):
         raise UserError(f"{stream.name} goes on after its capture ends; replay one at a time.")
