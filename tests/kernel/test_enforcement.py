@@ -70,7 +70,7 @@ def seen(folder):
     add("wrapped", "create {R}/out/state", script(folder / "nvidia-ctk", f'{other} "$@"; :'))
     add("other-vendor", "create {host}/state", other)
     add("excepted", "create {host}/state")
-    add("logging", "create {host}/log create /dev/stderr create /proc/self/comm")
+    add("logging", "create {host}/log create /dev/null create /proc/self/comm")
     for name in CDI_STARTS:
         made[name] = toolkit.add_cdi_hooks(toolkit.furnish(marking(folder, name)), hook)
     made["legacy"] = toolkit.furnish(marking(folder, "legacy"))
