@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from gpuwarden.daemon import notices, outbox, report, rolling
-from gpuwarden.daemon.caches import caches_in
+from gpuwarden.daemon.caches import Caches
 from gpuwarden.daemon.courier import Courier
 from gpuwarden.daemon.endpoints import Endpoints
 from gpuwarden.daemon.health import Health
@@ -65,6 +65,7 @@ class Service:
         self._node: str | None = None
         self._has_reloaded_well = True
         self._next_tick = 0.0
+        self._caches = Caches()
         self.deliver_to(destinations)
         if self._outbox:
             self._outbox.start()
@@ -173,7 +174,7 @@ class Service:
             events=summary.events,
             findings=dict(self._findings),
             losses=Counter(summary.losses) + self.health.losses(),
-            caches=caches_in(holders),
+            caches=self._caches.sizes_in(holders),
             attach=dict(summary.coverage.attach),
             enforcement=enforcement,
             rules=rules,
