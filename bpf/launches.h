@@ -15,8 +15,7 @@ struct tally {
 struct traffic {
 	struct tally allocated, to_device, to_host, on_device, fill, unknown, shared, launched, swept;
 	u64 graphs, unnamed; // among the launches
-	u64 read_since_allocation;
-	u16 has_allocated, has_worked; // since the last free
+	u32 work; // calls that can put something into memory
 	u32 kernels;
 };
 
@@ -90,6 +89,18 @@ INLINE void add(struct tally *tally, u64 bytes)
 	__sync_fetch_and_add(&tally->bytes, bytes);
 }
 
+// A round is one thread's allocation, copy out and free, since the calls of a server's threads fall
+// into every order. It is a sweep if no thread has worked since this one's last round.
+INLINE void end_round(struct traffic *totals, struct caller *caller)
+{
+	if (caller->read_since_allocation) {
+		if (caller->work_at_last_round == totals->work)
+			add(&totals->swept, caller->read_since_allocation);
+		caller->work_at_last_round = totals->work;
+	}
+	caller->read_since_allocation = caller->has_allocated = 0;
+}
+
 #define SIZE_LIMIT (1ULL << 40) // no GPU has more, and a sum of such sizes does not wrap soon
 
 INLINE int work_requested(struct pt_regs *regs)
@@ -97,9 +108,10 @@ INLINE int work_requested(struct pt_regs *regs)
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct probe probe = probe_of(regs);
 	u32 process = task->tgid;
-	struct traffic *totals = enter_probe(regs, task) ? traffic_of(process, probe.number) : NULL;
+	struct caller *caller = enter_probe(regs, task);
+	struct traffic *totals = caller ? traffic_of(process, probe.number) : NULL;
 
-	if (!totals)
+	if (!caller || !totals)
 		return 0;
 
 	u64 argument = argument_of(regs, probe.argument);
@@ -108,17 +120,15 @@ INLINE int work_requested(struct pt_regs *regs)
 	switch (probe.action) {
 	case ACTION_ALLOCATE:
 		add(&totals->allocated, bytes);
-		totals->has_allocated = true;
+		caller->has_allocated = true;
 		return 0;
 	case ACTION_TO_HOST:
 		add(&totals->to_host, bytes);
-		if (totals->has_allocated)
-			totals->read_since_allocation += bytes;
+		if (caller->has_allocated)
+			caller->read_since_allocation += bytes;
 		return 0;
 	case ACTION_FREE:
-		if (totals->read_since_allocation && !totals->has_worked)
-			add(&totals->swept, totals->read_since_allocation);
-		totals->read_since_allocation = totals->has_allocated = totals->has_worked = 0;
+		end_round(totals, caller);
 		return 0;
 	case ACTION_LAUNCH:
 		add(&totals->launched, 0);
@@ -144,7 +154,7 @@ INLINE int work_requested(struct pt_regs *regs)
 		add(&totals->shared, 0);
 		break;
 	}
-	totals->has_worked = true;
+	__sync_fetch_and_add(&totals->work, 1);
 	return 0;
 }
 

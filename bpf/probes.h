@@ -39,8 +39,9 @@ struct probe {
 struct caller {
 	u64 last_site, last_ns;
 	u64 result_address, looked_up; // of a look-up that has not returned
-	u32 last_library;
-	bool has_retained;
+	u64 read_since_allocation;
+	u32 last_library, work_at_last_round;
+	bool has_retained, has_allocated;
 };
 
 TASK_STORAGE(callers, struct caller);

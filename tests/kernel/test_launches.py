@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import random
 import re
 import shutil
 import subprocess
@@ -18,16 +19,35 @@ pytestmark = pytest.mark.kernel
 MIB = 1 << 20
 ALLOCATE, FREE = f"cuMemAlloc_v2 0 {64 * MIB}", "cuMemFree_v2"
 READ, WRITE = f"cuMemcpyDtoHAsync_v2 0 0 {64 * MIB}", f"cuMemcpyHtoDAsync_v2 0 0 {64 * MIB}"
+REQUEST = [ALLOCATE, WRITE, "module infer", READ, FREE]
+
+
+def server(threads=3, requests=1000):
+    """Each thread serves whole requests, and the scheduler interleaves their calls."""
+    choose = random.Random(1).choice
+    left = {thread: REQUEST * requests for thread in range(threads)}
+    while busy := [thread for thread, calls in left.items() if calls]:
+        thread = choose(busy)
+        yield f"thread {thread} {left[thread].pop(0)}"
+
+
 SCANNERS = {
     "bulk": ("bulk_read", "medium", [ALLOCATE] * 8 + [READ] * 8),
     "token-write": ("bulk_read", "medium", [ALLOCATE] * 8 + ["cuMemsetD8Async 0 0 8"] + [READ] * 8),
     "sweeps": ("sweeps", "high", [ALLOCATE, READ, FREE] * 8),
     "after-work": ("sweeps", "medium", ["module warm_up"] + [ALLOCATE, READ, FREE] * 9),
+    "two-threads": (
+        "sweeps",
+        "high",
+        [f"thread {thread} {call}" for call in (ALLOCATE, READ, FREE) for thread in (0, 1)] * 4,
+    ),
 }
 BENIGN = {
     "bandwidth": [ALLOCATE, WRITE, READ, FREE] * 20,
     "inference": [ALLOCATE, "module infer", READ, FREE] * 20,
     "pipeline": ["module infer", ALLOCATE, READ, FREE] * 20,
+    "frees-its-input": ["module infer", FREE, ALLOCATE, READ, FREE] * 20,
+    "server": list(server()),
     "checkpoint": [ALLOCATE] * 20 + ["module train"] + [READ, FREE] * 20,
     "managed": ["cuMemAllocManaged"] + [ALLOCATE] * 8 + [READ] * 8,
     "other-memory": [READ] * 20,

@@ -1,7 +1,10 @@
 // Makes the calls in each script, in a process named after it. Usage: caller LIBRARY SCRIPT...
-// A line is "FUNCTION [NUMBER]...", "ROUTE KERNEL" for a launch, or "time COUNT LINE".
+// A line is "FUNCTION [NUMBER]...", "ROUTE KERNEL" for a launch, "time COUNT LINE", or
+// "thread DIGIT LINE", which another thread obeys while this one waits.
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <pthread.h>
+#include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,6 +22,33 @@ static void call(const char *name, long first, long second, long third, long fou
 	((function *)dlsym(library, name))(first, second, third, fourth, fifth, 0, 0, 0, 0, 0, 0, 0);
 }
 
+static void obey(char *line);
+
+static struct worker {
+	pthread_t thread;
+	sem_t told, done;
+	char *line;
+} workers[10];
+
+static void *work(void *argument)
+{
+	for (struct worker *worker = argument; !sem_wait(&worker->told); sem_post(&worker->done))
+		obey(worker->line);
+	return NULL;
+}
+
+static void delegate(struct worker *worker, char *line)
+{
+	if (!worker->line) {
+		sem_init(&worker->told, 0, 0);
+		sem_init(&worker->done, 0, 0);
+		pthread_create(&worker->thread, NULL, work, worker);
+	}
+	worker->line = line;
+	sem_post(&worker->told);
+	sem_wait(&worker->done);
+}
+
 static void obey(char *line)
 {
 	char *rest, *word = strtok_r(line, " \n", &rest);
@@ -31,6 +61,8 @@ static void obey(char *line)
 		call("cuLibraryGetKernel", (long)&handle, 0, (long)strtok(rest, "\n"), 0, 0);
 		call("cuKernelGetFunction", (long)&handle, handle, 0, 0, 0);
 		call("cuLaunchKernelEx", 0, handle, 0, 0, 0);
+	} else if (!strcmp(word, "thread")) {
+		delegate(&workers[*rest - '0'], rest + 1);
 	} else if (!strcmp(word, "time")) {
 		long count = strtol(rest, &rest, 0);
 		function *timed = dlsym(library, strtok(rest, " \n"));

@@ -17,7 +17,7 @@ PROGRAMS = {
     "cuda_client": ("tests/programs/cuda_client.c", ("-rdynamic",)),
     "libcuda.so.1": ("tests/programs/stand_in_libcuda.c", LIBRARY),
     "libcuda.so.counting": ("tests/programs/counting_libcuda.c", LIBRARY),
-    "caller": ("tests/programs/caller.c", ()),
+    "caller": ("tests/programs/caller.c", ("-pthread",)),
     "libanswer.so": ("tests/programs/answer.c", LIBRARY),
 }
 

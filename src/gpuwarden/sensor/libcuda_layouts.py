@@ -25,8 +25,7 @@ ALIAS = Layout(
 TRAFFIC = Layout(
     "traffic",
     {f"{tally}.{part}": "Q" for tally in Traffic.__struct_fields__ for part in ("calls", "bytes")}
-    | {"graphs": "Q", "unnamed": "Q", "read_since_allocation": "Q"}
-    | {"has_allocated": "H", "has_worked": "H", "kernels": "I"},
+    | {"graphs": "Q", "unnamed": "Q", "work": "I", "kernels": "I"},
 )
 
 LAYOUTS = (PROBE, KERNEL_KEY, ALIAS, TRAFFIC)
