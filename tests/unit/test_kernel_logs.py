@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 import time
 from datetime import UTC, datetime
 
@@ -15,7 +16,7 @@ from gpuwarden.sources.detect import open_records
 from gpuwarden.sources.log_prefixes import parse_line
 from tests.support import cli
 from tests.support.analysis import Analysed
-from tests.support.needs import ROOT
+from tests.support.needs import ROOT, program
 
 SAMPLE = ROOT / "tests/fixtures/kernel.log"
 TEXT = (
@@ -92,6 +93,14 @@ def test_replay_reports_a_log():
         ("1741089600.000000 gpu-1 kernel: ", NOON, "gpu-1"),
         ("<4>1 2025-03-04T12:00:00Z gpu-1 kernel - - - ", NOON, "gpu-1"),
         ("    [   12.345678] ", None, None),
+        ("[   12.345678] kernel: ", None, None),
+        ("[   12.345678 <    1.000000 >] gpu-1 kernel: ", None, "gpu-1"),
+        ("107:[   12.345678] ", None, None),
+        ("kern.log:17:Mar  4 14:00:00 gpu-1 kernel: ", None, "gpu-1"),
+        ("/var/log/syslog:2025-03-04T12:00:00.000000+00:00 gpu-1 kernel: ", NOON, "gpu-1"),
+        ("gpu-1: [Tue Mar  4 14:00:00 2025] ", NOON, "gpu-1"),
+        ("> > [   12.345678] ", None, None),
+        ("\0\0\0Mar  4 14:00:00 gpu-1 kernel: ", None, "gpu-1"),
         ("9999-99-99T12:00:00Z ", None, None),
     ],
 )
@@ -112,6 +121,41 @@ def test_a_line_pasted_from_a_web_page(read):
     assert (event.xid, event.process.pid, event.text) == (31, 42, TEXT)
 
 
+def test_a_line_that_grep_has_coloured_or_a_message_has_indented(read):
+    coloured = XID.replace("Xid", "\x1b[01;31m\x1b[KXid\x1b[m\x1b[K")
+    events = read("We saw:", f"[   12.345678] {coloured}", f"    [   13.345678] {XID}").events
+    assert [(event.xid, event.text) for event in events] == [(31, TEXT)] * 2
+
+
+@pytest.mark.parametrize("options", [[], ["--decode"]])
+def test_json_from_the_real_dmesg_whole_or_cut(read, tmp_path, options):
+    def as_json(line):
+        (tmp_path / "raw").write_text("<6>[    1.000000] usb 1-1: new\n" * 2 + f"<4>{line}\n")
+        command = [program("dmesg"), "--file", tmp_path / "raw", "--json", *options]
+        return subprocess.check_output(command, text=True).splitlines()
+
+    lines = as_json(f"[   12.345678] {XID}")
+    for log in (lines, lines[:-3], [f"{line}\r" for line in lines]):
+        (event,) = read(*log).events
+        assert (event.xid, event.process.pid, event.address) == (31, 42, "0x7f0000201000")
+    assert read(*lines[:-4], lines[-4][:-9]).summary.losses == {"doubtful_xid_lines": 1}
+    assert read(*as_json("[    2.000000] usb 1-1: gone")).events == []
+
+
+def test_the_journals_indented_json(read):
+    entries = (json.loads(journal_entry(message)) for message in (XID, list(XID.encode())))
+    events = read(
+        *(json.dumps(each, indent="\t", separators=(",", " : ")) for each in entries)
+    ).events
+    assert [(event.time, event.text) for event in events] == [(NOON, TEXT)] * 2
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_slow_faults_are_no_burst_in_either_order(read, order):
+    lines = [f"[{30 * n}.000000] " + XID.replace("00201000", f"002{n:02}000") for n in range(20)]
+    assert {event.kind for event in read(*lines[::order]).events} == {"gpu.xid"}
+
+
 def test_a_zone_that_was_assumed_is_said(read):
     assert "no zone" in " ".join(read(f"[Tue Mar  4 14:00:00 2025] {XID}").summary.coverage.notes)
 
@@ -125,6 +169,13 @@ def test_a_zone_that_was_assumed_is_said(read):
         f"[   12.345678] a[7]: segfault at 0 ip 0 sp 0 error 4 in {XID}",
         f"               {XID}",
         f"               [   12.345678] {XID}",
+        f"log:               [   12.345678] {XID}",
+        f"gpu-1:                [   12.345678] {XID}",
+        f"gpu-1: Mar  4 14:00:00 gpu-1 tenant: [   12.345678] {XID}",
+        f"daemon:notice: [   12.345678] {XID}",
+        json.dumps({"pri": 12, "time": 12.345678, "msg": XID}),
+        json.dumps({"fac": "user", "pri": "warn", "time": 12.345678, "msg": XID}),
+        json.dumps({"pri": 4, "time": 12.345678, "msg": f"a[7]: segfault in x\n{XID}"}),
         f"user  :warn  : [   12.345678] {XID}",
         f"<12>[   12.345678] {XID}",
         f"12,1833,12345678,-;{XID}",
@@ -160,6 +211,8 @@ def test_a_healthy_log_is_silent_and_prose_is_no_log(read):
     assert read("[    0.000000] Linux version 6.1.0", "[    1.000000] NVRM: loading").events == []
     assert read("Mar  4 14:00:00 gpu-1 cron[7]: done").source.kind == "kernel_log"
     with pytest.raises(UserError, match="or a kernel log"):
+        read("Dear all,", "we saw an Xid")
+    with pytest.raises(UserError, match="layout that is not read"):
         read("Dear all,", f"we saw {XID}")
 
 

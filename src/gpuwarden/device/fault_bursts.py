@@ -52,7 +52,7 @@ class FaultBursts:
         if window.is_reported:
             return []
         recent = {
-            at: old for at, old in window.places.items() if fault.clock - old.clock <= _WINDOW
+            at: old for at, old in window.places.items() if abs(fault.clock - old.clock) <= _WINDOW
         }
         window.places = recent | {place: fault}
         window.is_reported = len(window.places) >= THRESHOLD

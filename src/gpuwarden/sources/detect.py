@@ -7,7 +7,12 @@ from gpuwarden.model.errors import UserError
 from gpuwarden.model.records import Loss, Record
 from gpuwarden.sources.capture import MAGIC, read_capture
 from gpuwarden.sources.ioctl_log import looks_like_ioctl_log, read_ioctl_log
-from gpuwarden.sources.kernel_log import holds_xids, looks_like_kernel_log, read_kernel_log
+from gpuwarden.sources.kernel_log import (
+    holds_xids,
+    looks_like_kernel_log,
+    mentions_xids,
+    read_kernel_log,
+)
 from gpuwarden.sources.strace import looks_like_strace, read_strace
 from gpuwarden.sources.stream import Stream, encoding_of
 
@@ -37,6 +42,11 @@ def records_of(stream: Stream) -> Iterator[Record]:
         raise UserError(f"{path} is empty.")
     if text.lstrip().startswith('{"schema_version"'):
         raise UserError(f"{path} is a report, not a capture; make a capture with --record.")
+    if mentions_xids(text):
+        raise UserError(
+            f"{path} has Xids in a layout that is not read; "
+            "save the log with dmesg or journalctl -k -o short-iso."
+        )
     raise UserError(
         f"{path} is not a gpuwarden capture, a strace log, an ioctl log or a kernel log."
     )

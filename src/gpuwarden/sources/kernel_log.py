@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from gpuwarden.host.xid_lines import XidLines
 from gpuwarden.model.records import Gap, Loss, Record, SourceInfo
 from gpuwarden.model.text import counted
+from gpuwarden.sources.log_objects import one_per_line
 from gpuwarden.sources.log_prefixes import parse_line
 from gpuwarden.sources.stream import Stream
 
@@ -25,6 +26,10 @@ def holds_xids(start: str) -> bool:
     return any(XidLines().read(line.message, None, None) for line in lines)
 
 
+def mentions_xids(start: str) -> bool:
+    return _MENTIONS_XID.search(start) is not None
+
+
 def looks_like_kernel_log(start: str) -> bool:
     """That of a healthy machine has no Xid, and is still one."""
     lines = [parse_line(line) for line in _lines(start)[:SAMPLE_LINES] if line]
@@ -37,7 +42,7 @@ def read_kernel_log(stream: Stream) -> Iterator[Record]:
     yield Gap("A kernel log holds only Xids, and does not say which container a process was in.")
     xids, margin = XidLines(), None
     doubtful, first_doubtful = 0, 0
-    for number, text in enumerate(stream.lines(), 1):
+    for number, text in one_per_line(stream.lines()):
         if margin is None and not text.isspace():
             margin = text[: len(text) - len(text.lstrip())]
         if not _MENTIONS_DRIVER.search(text):
@@ -62,4 +67,5 @@ def read_kernel_log(stream: Stream) -> Iterator[Record]:
 
 
 def _lines(start: str) -> list[str]:
-    return [line[:LINE_LIMIT].rstrip() for line in start.replace("\r", "\n").split("\n")]
+    lines = one_per_line(start.replace("\r", "\n").split("\n"))
+    return [line[:LINE_LIMIT].rstrip() for _, line in lines]

@@ -27,7 +27,8 @@ _LINE = re.compile(
         (?:\ (?P<zone>[A-Z]{{3,5}}|[+-]\d{{2,4}})(?=\ \S+\ \S+:\ ))?\ +
       |(?P<yearless>(?P<month>[^\s\[]{{1,8}})\ +(?P<day>\d\d?)\ (?P<clock>{_CLOCK}))\ +
       |(?P<unix>{_SECONDS})\ +
-      |\[(?P<early>\ *{_SECONDS})\]\ (?=\S+\ kernel:\ ))?             # -o short-monotonic
+      |\[(?P<early>\ *{_SECONDS})[\ <>*.\d]*+\]                        # -o short-monotonic
+        \ (?=(?:\S+\ )?kernel:\ ))?
     (?P<tagged>(?:(?!NVRM:)(?P<host>[\w.:-]{{1,255}})\ )?
       (?:(?P<class>\w+)\.\w+\ )?kernel(?::|\ -\ -\ -)\ +)?
     (?:\[(?P<stamp>[^\]]{{1,48}})\](?:\[\ *[TC]\d+\])?\ ?)?
@@ -36,7 +37,17 @@ _LINE = re.compile(
 )
 _UPTIME = re.compile(rf" *({_SECONDS})(?: <.*>)?")
 _CTIME = re.compile(rf"\w{{3}} (\w{{3}}) +(\d\d?) ({_CLOCK}) (\d{{4}})(?: <.*>)?")
-_COLOUR = re.compile(r"\x1b\[[0-9;:]*m")
+_COLOUR = re.compile(r"\x1b\[[0-9;:]*[mK]")
+# What is put before a line by a crash, by pasting or quoting, by grep -H or -n, and by pdsh. No tool
+# indents the continuation of a message as little as this.
+_ADDED = re.compile(
+    r"""
+    \0*+(?:>\ ?)*+(?:[\ \t]{1,8}+(?!\s))?
+    (?:(?!kernel:|NVRM:)(?:(?P<host>[\w.-]{1,255}):\ |[^\s:]{1,255}:(?:\d{1,12}:)?)
+      (?=\[|<\d|[A-Z][a-z]{2}\ |\d{4}-\d\d-|kern\ *:))?
+    """,
+    re.VERBOSE | re.ASCII,
+)
 
 
 class Line(NamedTuple):
@@ -57,18 +68,30 @@ class _JournalEntry(msgspec.Struct):
     host: str | None = msgspec.field(name="_HOSTNAME", default=None)
 
 
+class _DmesgEntry(msgspec.Struct):
+    msg: str
+    pri: int | str = 0
+    fac: str = "kern"
+    time: float | None = None
+
+
 _decode_entry = msgspec.json.Decoder(_JournalEntry).decode
+_decode_dmesg_entry = msgspec.json.Decoder(_DmesgEntry).decode
 
 
 def parse_line(text: str) -> Line:
     if text.startswith("{"):
         with contextlib.suppress(ValueError, RecursionError):
             return _journal_line(_decode_entry(text))
+        with contextlib.suppress(ValueError, OverflowError, RecursionError):
+            return _dmesg_line(_decode_dmesg_entry(text))
     if record := kmsg_record(text):
         return Line(record.message, record.is_kernels, True, clock=record.clock)
     text = _COLOUR.sub("", text).replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a web page
-    match = _LINE.match(text)
-    assert match  # every part is optional
+    added = _ADDED.match(text)
+    assert added  # every part of both is optional
+    match = _LINE.match(text, added.end())
+    assert match
     is_kernels = (
         int(match["priority"] or 0) < FIRST_USER_PRIORITY
         and match["facility"] in (None, "kern")
@@ -82,7 +105,8 @@ def parse_line(text: str) -> Line:
     is_stamped = bool(match["tagged"] or uptime or match["yearless"]) or (
         time is not None and not match["unix"]
     )
-    return Line(text[match.end() :], is_kernels, is_stamped, time, clock, match["host"], dating)
+    host = match["host"] or added["host"]
+    return Line(text[match.end() :], is_kernels, is_stamped, time, clock, host, dating)
 
 
 def _journal_line(entry: _JournalEntry) -> Line:
@@ -93,6 +117,13 @@ def _journal_line(entry: _JournalEntry) -> Line:
     is_kernels = entry.transport == "kernel" and entry.facility == "0"
     message = message.replace("\n", r"\x0a")
     return Line(message, is_kernels, True, time, time, entry.host, "exact")
+
+
+def _dmesg_line(entry: _DmesgEntry) -> Line:
+    is_users = isinstance(entry.pri, int) and entry.pri >= FIRST_USER_PRIORITY
+    clock = None if entry.time is None else _in_range(round(entry.time * 10**6) * 1000)
+    message = entry.msg.rstrip("\n").replace("\n", r"\x0a")
+    return Line(message, entry.fac == "kern" and not is_users, True, clock=clock)
 
 
 def _date(match: re.Match[str]) -> tuple[int | None, Dating]:
