@@ -114,7 +114,17 @@ def test_rsyslog_and_we_each_refuse_a_stranger(rsyslog, keys):
     address = rsyslog.addresses["tls"]
     assert "not trusted" in str(failure(destination("syslog", address=address), [bare()]))
     without_certificate = destination("syslog", address=address, tls={"ca_file": keys.ca})
-    assert failure(without_certificate, [bare()]).delivered == 0
+    for _ in range(30):  # the refusal races with our goodbye
+        assert failure(without_certificate, [bare()]).delivered == 0
+
+
+def test_a_syslog_receiver_that_hangs_up_at_once_has_got_nothing():
+    """As a load balancer with nothing behind it does."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        target = destination("syslog", address=f"tcp://127.0.0.1:{listener.getsockname()[1]}")
+        for _ in range(30):
+            threading.Thread(target=lambda: listener.accept()[0].close()).start()
+            assert failure(target, [bare()]).delivered == 0
 
 
 def test_a_syslog_receiver_that_dies_with_findings_unread_has_not_got_them():

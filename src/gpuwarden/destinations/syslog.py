@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import socket
-import ssl
 from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlsplit
@@ -12,6 +11,7 @@ from urllib.parse import urlsplit
 from gpuwarden.destinations.credentials import cause, tls_context
 from gpuwarden.destinations.delivery import DeliveryError
 from gpuwarden.destinations.settings import SyslogSettings
+from gpuwarden.destinations.stream import send_plain, send_tls
 from gpuwarden.outputs.alerts import render
 from gpuwarden.outputs.finding_lines import FindingLine, moment_of
 
@@ -98,29 +98,16 @@ class Syslog:
         framing = self._settings.framing or (
             "octet-counted" if self._scheme == "tls" else "newline"
         )
-        with self._connect() as connection:
-            for message in messages:
-                counted = b"%d %b" % (len(message), message)
-                connection.sendall(message + b"\n" if framing == "newline" else counted)
-            _await_close(connection)
-
-    def _connect(self) -> socket.socket:
-        context = tls_context(self._settings.tls) if self._scheme == "tls" else None
-        connection = socket.create_connection((self._host, self._port), self._settings.timeout)
-        return (
-            context.wrap_socket(connection, server_hostname=self._host) if context else connection
+        data = b"".join(
+            message + b"\n" if framing == "newline" else b"%d %b" % (len(message), message)
+            for message in messages
         )
-
-
-def _await_close(connection: socket.socket) -> None:
-    """Syslog has no acknowledgement, but a peer that closes with data unread sends a reset."""
-    if isinstance(connection, ssl.SSLSocket):
-        with contextlib.suppress(ssl.SSLEOFError):  # many close without TLS's own goodbye
-            connection.unwrap()
-    else:
-        connection.shutdown(socket.SHUT_WR)
-        if connection.recv(1):
-            raise DeliveryError("the receiver answered, so it does not speak plain syslog")
+        context = tls_context(self._settings.tls) if self._scheme == "tls" else None
+        with socket.create_connection((self._host, self._port), self._settings.timeout) as peer:
+            if context:
+                send_tls(peer, data, context, self._host)
+            else:
+                send_plain(peer, data)
 
 
 def _parse(address: str) -> tuple[str, str, int]:
