@@ -25,7 +25,7 @@ REQUEST = [ALLOCATE, WRITE, "module infer", READ, FREE]
 def server(threads=3, requests=1000):
     """Each thread serves whole requests, and the scheduler interleaves their calls."""
     choose = random.Random(1).choice
-    left = {thread: REQUEST * requests for thread in range(threads)}
+    left = dict(enumerate(REQUEST * requests for _ in range(threads)))
     while busy := [thread for thread, calls in left.items() if calls]:
         thread = choose(busy)
         yield f"thread {thread} {left[thread].pop(0)}"

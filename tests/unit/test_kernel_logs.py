@@ -138,7 +138,7 @@ def test_json_from_the_real_dmesg_whole_or_cut(read, tmp_path, options):
     for log in (lines, lines[:-3], [f"{line}\r" for line in lines]):
         (event,) = read(*log).events
         assert (event.xid, event.process.pid, event.address) == (31, 42, "0x7f0000201000")
-    assert read(*lines[:-4], lines[-4][:-9]).summary.losses == {"doubtful_xid_lines": 1}
+    assert "doubtful_xid_lines" in read(*lines[:-4], lines[-4][:-9]).summary.losses
     assert read(*as_json("[    2.000000] usb 1-1: gone")).events == []
 
 

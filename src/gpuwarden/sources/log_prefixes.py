@@ -38,8 +38,8 @@ _LINE = re.compile(
 _UPTIME = re.compile(rf" *({_SECONDS})(?: <.*>)?")
 _CTIME = re.compile(rf"\w{{3}} (\w{{3}}) +(\d\d?) ({_CLOCK}) (\d{{4}})(?: <.*>)?")
 _COLOUR = re.compile(r"\x1b\[[0-9;:]*[mK]")
-# What is put before a line by a crash, by pasting or quoting, by grep -H or -n, and by pdsh. No tool
-# indents the continuation of a message as little as this.
+# What is put before a line by a crash, by pasting or quoting, by grep -H or -n, and by pdsh.
+# No tool indents the continuation of a message as little as this.
 _ADDED = re.compile(
     r"""
     \0*+(?:>\ ?)*+(?:[\ \t]{1,8}+(?!\s))?
