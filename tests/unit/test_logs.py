@@ -123,6 +123,15 @@ def test_standard_input(chatty):
     cli.assert_refused(cli.gpuwarden("replay", "-"), "Standard input is empty")
 
 
+def test_a_bare_pid_after_the_programs_output(tmp_path):
+    start = CALL.partition(", 0x7ffd0")[0]
+    text = (
+        f"7  {OPEN}8  {start} <unfinished ...>\nloading9  {start} <unfinished ...>\n"
+        " 3/7 8  <... ioctl resumed>, 0) = -1 EINVAL (x)\n9  <... ioctl resumed>, 0) = 0\n"
+    )
+    assert [(call.pid, call.result) for call in calls_in(tmp_path, text)] == [(8, -22), (9, 0)]
+
+
 def test_a_call_in_the_text_of_a_write_is_none(tmp_path):
     quoted = f'write(1, "{CALL.strip()}", 70) = 70\n'
     assert len(calls_in(tmp_path, OPEN + quoted + "[pid 5] " + quoted + CALL)) == 1

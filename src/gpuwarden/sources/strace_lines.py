@@ -23,6 +23,7 @@ _TO_TERMINAL = re.compile(_PID + _STAMPS + _ANY_HEAD, re.ASCII)
 _AFTER_OUTPUT = re.compile(
     r"(?:(?P<seconds>\d{10})\.(?P<fraction>\d{3,9}) )?" + _HEAD.format("|".join(NAMES)), re.ASCII
 )
+_BARE_PID = re.compile(r"(?<![\d.:])(\d{1,7}) ++(?:\d++[:.][\d:.]++ )?$", re.ASCII)
 _RESULT = re.compile(
     r"\) ++= (-?\d{1,10}|0x[\da-f]{1,16}|\?)(?:<([^<>]*+)(?:<[^<>]*+>)?>)?(?=$|[ <(])"
     r"(?: (E[A-Z\d_]++))?",
@@ -67,6 +68,7 @@ class Calls:
         self._unfinished: dict[int | None, Call] = {}
         # strace writes half a line when a call begins, and anything may follow before the rest.
         self._broken: Call | None = None
+        self._has_bare_pids = False
         self.lost = 0
 
     def is_cut_by(self, last_line: str) -> bool:
@@ -89,6 +91,10 @@ class Calls:
         if head is None or not is_ours:
             return
         pid = int(number) if (number := head.groupdict().get("pid")) else None
+        self._has_bare_pids |= pid is not None and head.re is _TO_FILE
+        if head.re is _AFTER_OUTPUT and self._has_bare_pids:  # as from -o /dev/stderr
+            bare = _BARE_PID.search(line, max(0, head.start() - 48), head.start())
+            pid = int(bare[1]) if bare else None
         if head["name"]:
             yield from self._place(Call(pid, _time(head), head["name"], ""), line[head.end() :])
             return
