@@ -13,6 +13,7 @@ from gpuwarden.sensor.xid_feeds import Nvml, Tracepoint
 from gpuwarden.sensor.xid_log import KernelLog, open_kernel_log
 from gpuwarden.sensor.xid_merge import XidMerge
 
+LOOK_NS = 200_000_000  # between looks for a newly loaded driver
 OTHER_PID_NAMESPACE = Gap(
     "No Xid is reported: the driver names processes by the host's pids, and gpuwarden runs in "
     "another PID namespace."
@@ -31,6 +32,7 @@ class Xids:
         self._nvml = Nvml() if wants_nvml else None
         self._driver: int | None = None
         self._last_absent: int | None = None
+        self._next_look = 0
 
     def read(self, is_last_call: bool = False) -> Iterator[Record]:
         found = [
@@ -39,7 +41,7 @@ class Xids:
         # The driver prints its line first, so by reading the log last none is missed.
         if self._log:
             found += self._log.read(is_urgent=is_last_call or bool(found))
-        found += self._follow_driver()
+        found += self._follow_driver(is_last_call)
         now = time.monotonic()
         for record in found:
             if isinstance(record, Xid):
@@ -66,8 +68,11 @@ class Xids:
         }
         return {name: feed for name, feed in feeds.items() if feed}
 
-    def _follow_driver(self) -> Iterator[Record]:
-        now, driver = time.monotonic_ns(), nvidia.module_instance("nvidia")
+    def _follow_driver(self, is_last_call: bool) -> Iterator[Record]:
+        now = time.monotonic_ns()
+        if now < self._next_look and not is_last_call:
+            return
+        self._next_look, driver = now + LOOK_NS, nvidia.module_instance("nvidia")
         if driver is None:
             self._last_absent = now
         if driver in (None, self._driver):
