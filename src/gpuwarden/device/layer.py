@@ -42,9 +42,15 @@ class DeviceLayer:
         return (*self._modules.finish(), *self.unseen.due(None))
 
     def notes(self) -> list[str]:
-        if not self.unseen.count:
-            return []
-        return [
-            f"Processes with a GPU context but no module load seen: {self.unseen.count}. "
-            "They ran no code, or loaded it by a route that is not watched."
-        ]
+        notes = []
+        if self.unseen.count:
+            notes.append(
+                f"Processes with a GPU context but no module load seen: {self.unseen.count}. "
+                "They ran no code, or loaded it by a route that is not watched."
+            )
+        if self._modules.given_up:
+            notes.append(
+                "Images reported without their kernels or signals, since too many loads were "
+                f"waiting for the parser: {self._modules.given_up}."
+            )
+        return notes

@@ -9,7 +9,9 @@ from gpuwarden.model.events.device import ModuleLoaded, Suspect
 from gpuwarden.model.identity import Actor
 from gpuwarden.model.records import GpuCode, ModuleLoad
 
-WAITING_LIMIT = 16384
+# Each rank of a job loads the same thousands of images, and all wait for the one parser.
+WAITING_BYTES = 64 << 20
+LOAD_BYTES = 600
 NEVER_PARSED = "the parser's answer did not arrive"
 
 
@@ -27,16 +29,18 @@ class Modules:
     def __init__(self) -> None:
         self._queues: dict[int, deque[_Load]] = {}
         self._by_hash: dict[str, list[_Load]] = {}
-        self._held = 0
+        self._held_bytes = 0
+        self.given_up = 0
 
     def loaded(self, record: ModuleLoad, actor: Actor) -> Iterator[ModuleLoaded]:
         load = _Load(record, actor, record.code, record.awaits_code and bool(record.sha256))
         self._queues.setdefault(record.pid, deque()).append(load)
-        self._held += 1
+        self._held_bytes += _cost(record)
         if load.is_waiting:
             self._by_hash.setdefault(record.sha256 or "", []).append(load)
         yield from self._release(record.pid)
-        if self._held > WAITING_LIMIT:
+        while self._held_bytes > WAITING_BYTES:
+            self.given_up += 1
             longest = max(self._queues.values(), key=len)
             yield from self.parsed(GpuCode(longest[0].record.sha256 or "", reason=NEVER_PARSED))
 
@@ -52,10 +56,14 @@ class Modules:
     def _release(self, pid: int) -> Iterator[ModuleLoaded]:
         queue = self._queues.get(pid)
         while queue and not queue[0].is_waiting:
-            self._held -= 1
+            self._held_bytes -= _cost(queue[0].record)
             yield _event(queue.popleft())
         if not queue:
             self._queues.pop(pid, None)
+
+
+def _cost(record: ModuleLoad) -> int:
+    return LOAD_BYTES + len(record.source or "")
 
 
 def _event(load: _Load) -> ModuleLoaded:

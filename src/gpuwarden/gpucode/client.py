@@ -19,19 +19,22 @@ from gpuwarden.model.errors import reason
 from gpuwarden.model.records import GpuCode
 
 # cuSPARSELt alone loads 2,494 images in one burst. One tenant may take half of each limit.
-QUEUE_IMAGES = 8192
+QUEUE_IMAGES = 16384
 QUEUE_BYTES = 256 * MIB
 LARGEST_IMAGE = QUEUE_BYTES // 2
-PATIENCE_SECONDS = 120
+PATIENCE_SECONDS = 600  # the libraries that PyTorch ships take minutes, if all is loaded
 IDLE_SECONDS = 60
 CACHED_IMAGES = 4096
 SUMMARY_BYTES = 40 << 10
 CLOSE_PATIENCE_SECONDS = 3
 
+# Gives the same bytes, or raises OSError. The parser's thread calls it.
+ReadAgain = Callable[[], bytes]
+
 
 class _Request(NamedTuple):
     sha256: str
-    image: bytes
+    image: bytes | ReadAgain
     submitted: float
 
 
@@ -73,23 +76,30 @@ class ImageParser:
     def pending(self) -> int:
         return len(self._pending)
 
-    def submit(self, sha256: str, image: bytes, tenant: Hashable = None) -> GpuCode | None:
-        """`image` is exactly what was hashed."""
+    def submit(
+        self, sha256: str, image: bytes, tenant: Hashable = None, again: ReadAgain | None = None
+    ) -> GpuCode | None:
+        """`image` is exactly what was hashed. With `again`, it need not be kept until its turn."""
         cached = self._cache.get(sha256)
         if cached or sha256 in self._pending:
             return cached
-        if not self._has_room(tenant, len(image)):
+        kept: bytes | ReadAgain = image
+        size = len(image)
+        # One real library outweighs the queue. Some room is left for what cannot be read again.
+        if again and not self._has_room(tenant, size + QUEUE_BYTES // 8):
+            kept, size = again, 0
+        if not self._has_room(tenant, size):
             return self._drop(sha256, "too many images were waiting to be parsed")
         try:
             if self._thread.ident is None:
                 self._thread.start()
         except RuntimeError:
             return self._drop(sha256, "the monitor had no thread to spare")
-        self._pending[sha256] = (tenant, len(image))
+        self._pending[sha256] = (tenant, size)
         self._images[tenant] += 1
-        self._bytes[tenant] += len(image)
+        self._bytes[tenant] += size
         with self._changed:
-            request = _Request(sha256, image, time.monotonic())
+            request = _Request(sha256, kept, time.monotonic())
             self._requests.setdefault(tenant, deque()).append(request)
             self._changed.notify()
         return None
@@ -168,20 +178,23 @@ class ImageParser:
         if time.monotonic() - request.submitted > PATIENCE_SECONDS:
             return self._drop(request.sha256, "it waited too long to be parsed"), False
         try:
-            with in_memory(request.image) as descriptor:
-                return self._parse(request, descriptor), True
+            image = request.image() if callable(request.image) else request.image
+        except OSError:
+            return self._drop(request.sha256, "it had gone when its turn came to be parsed"), False
+        try:
+            with in_memory(image) as descriptor:
+                return self._parse(request.sha256, len(image), descriptor), True
         except WorkerError as error:
             return GpuCode(request.sha256, reason=str(error)), error.lasting
         except OSError as error:
             why = f"it could not be handed to the parser ({reason(error)})"
             return GpuCode(request.sha256, reason=why), False
 
-    def _parse(self, request: _Request, descriptor: int) -> GpuCode:
-        size = len(request.image)
+    def _parse(self, sha256: str, size: int, descriptor: int) -> GpuCode:
         limit = self._time_limit(size)
-        job = Job(Task.SUMMARISE, size, limit.cpu_seconds, sha256=request.sha256)
+        job = Job(Task.SUMMARISE, size, limit.cpu_seconds, sha256=sha256)
         match list(self._worker.run(job, descriptor, limit.wall_seconds, SUMMARY_BYTES)):
-            case [Summarised(summary)] if summary.sha256 == request.sha256:
+            case [Summarised(summary)] if summary.sha256 == sha256:
                 return self._with_readable_names(summary)
         self._worker.stop()
         raise WorkerError("the parser's answer made no sense")

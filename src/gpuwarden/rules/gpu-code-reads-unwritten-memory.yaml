@@ -12,7 +12,7 @@ match:
 exceptions:
   - name: cublaslt
     when:
-      source: {glob: "*/libcublasLt.so*"}
+      source: {glob: "*/libcublasLt*.so*"}
     reason: It has benign kernels of this kind. A workload can give its own file that name.
 escalate:
   to: medium
@@ -31,3 +31,4 @@ examples:
   benign:
     - {signals: [], provenance: anonymous}
     - {signals: [unwritten-shared-read], source: /usr/local/cuda/lib64/libcublasLt.so.12}
+    - {signals: [unwritten-shared-read], source: /site-packages/x.libs/libcublasLt-1a2b3c4d.so.12}

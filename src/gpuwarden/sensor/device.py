@@ -77,7 +77,7 @@ class DeviceSensor:
         _, pid, _, value, number, owner = layouts.LOAD.unpack(sample)
         probe = self._uprobes.describe(number)
         if kind == Kind.MODULE_LOAD:
-            yield self._images.module_load(sample, when, probe, self._tenants.get(pid))
+            yield from self._images.module_load(sample, when, probe, self._tenants.get(pid))
         elif owner:
             self._launches.counter_made(pid, owner, value)
         elif operation := _CONTEXT_OPERATIONS.get(probe.action):
@@ -98,9 +98,11 @@ class DeviceSensor:
     def exited(self, pid: int, when: int) -> Iterator[Record]:
         self._uprobes.exited(pid)
         self._tenants.pop(pid)
+        yield from self._images.abandon(pid)
         yield from self._launches.collect(pid, when, is_last=True)
 
     def poll(self) -> Iterator[Record]:
+        yield from self._images.catch_up()
         yield from map(records.ImageParsed, self._images.parser.poll())
         yield from self._new_losses()
 
@@ -118,6 +120,7 @@ class DeviceSensor:
     def finish(self) -> Iterator[Record]:
         for pid in self._launches.pids():
             yield from self._launches.collect(pid, time.time_ns(), is_last=True)
+        yield from self._images.abandon_all()
         parser, give_up = self._images.parser, time.monotonic() + LAST_PARSE_SECONDS
         waiter = select.poll()
         waiter.register(self.descriptor, select.POLLIN)
@@ -128,6 +131,7 @@ class DeviceSensor:
         yield from self._new_losses()
 
     def _new_losses(self) -> Iterator[Record]:
-        if unparsed := self._images.parser.dropped - self._unparsed_reported:
+        total = self._images.parser.dropped + self._images.unread
+        if unparsed := total - self._unparsed_reported:
             self._unparsed_reported += unparsed
             yield records.Loss("images_unparsed", unparsed, "device", time.time_ns())

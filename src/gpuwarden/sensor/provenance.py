@@ -3,6 +3,7 @@
 import bisect
 import time
 from collections.abc import Callable
+from os.path import basename
 from typing import NamedTuple
 
 from gpuwarden.host import procfs
@@ -53,6 +54,12 @@ class Sources:
         if not mapping.path.startswith(b"/") or mapping.path.startswith(NAMELESS):
             return ANONYMOUS
         return Source("file", as_text(mapping.path))
+
+    def still_lies_in(self, pid: int, address: int, path: str) -> bool:
+        """By the file's name alone, since /proc may show it under another root."""
+        mapping = self._mapping_at(pid, address)
+        now = as_text(mapping.path.removesuffix(b" (deleted)")) if mapping else ""
+        return basename(now) == basename(path)
 
     def _mapping_at(self, pid: int, address: int) -> procfs.Mapping | None:
         """Before Linux 5.17 every load comes here, so a burst shares one reading of /proc."""
