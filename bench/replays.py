@@ -20,7 +20,7 @@ from gpuwarden.sources import capture
 from gpuwarden.sources.detect import open_records
 
 RECORDED_DRIVER = "555.42.02"
-SHORT_LIFE = 20  # calls
+SHORT_LIFE = 5  # calls
 CEILING_RECORDS = 200_000
 
 
@@ -91,10 +91,17 @@ def replay(path: Path, rounds: int) -> Replay:
     for _ in range(rounds):
         with tempfile.TemporaryFile() as report:
             child = subprocess.Popen([*GPUWARDEN, "replay", "--format=jsonl", path], stdout=report)
-            _, child.returncode, usage = os.wait4(child.pid, 0)
+            peak = 0  # its ru_maxrss would begin at this process's size
+            while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
+                time.sleep(0.05)
+                if size := re.search(
+                    r"VmHWM:\s+(\d+)", Path(f"/proc/{child.pid}/status").read_text()
+                ):
+                    peak = int(size[1]) * 1024
+            _, child.returncode, usage = ended
             report.seek(0)
             summary = json.loads(report.readlines()[-1])
-        results.append(Replay(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024, summary))
+        results.append(Replay(usage.ru_utime + usage.ru_stime, peak, summary))
     return min(results, key=lambda result: result.seconds)
 
 
@@ -132,7 +139,7 @@ def scaling(quick: bool) -> Iterator[Row]:
         write_capture(path, calls[:SHORT_LIFE], 1)
         start = replay(path, 3).seconds
         for what, life, containers in (
-            ("events and capture size", calls, 30 if quick else 100),
+            ("events and capture size", calls, 20 if quick else 50),
             ("containers", calls[:SHORT_LIFE], 1000 if quick else 10_000),
         ):
             write_capture(path, life, containers)

@@ -113,8 +113,8 @@ INLINE void append_mark(struct text_record *record, enum text_tag tag)
 	record->length = at + 2;
 }
 
-#define CGROUP_STEPS 256
-#define CGROUP_NAMED_LEVELS 16
+#define CGROUP_STEPS 16 // it climbs CGROUP_STEPS x CGROUP_STEPS levels at most
+#define CGROUP_NAMED_LEVELS CGROUP_STEPS
 
 struct climb {
 	u64 cgroup;
@@ -135,6 +135,15 @@ GLOBAL int climb_step(struct climb *climb, struct text_record *record, int level
 	return true;
 }
 
+GLOBAL int climb_steps(struct climb *climb, struct text_record *record, int level)
+{
+	NO_UNROLL
+	for (int i = 0; i < CGROUP_STEPS; i++)
+		if (!climb_step(climb, record, level))
+			return false;
+	return true;
+}
+
 // Only the levels near the root are named: a workload may own, and name, those below its own.
 INLINE void append_cgroup(struct text_record *record, u64 cgroup)
 {
@@ -142,12 +151,9 @@ INLINE void append_cgroup(struct text_record *record, u64 cgroup)
 
 	NO_UNROLL
 	for (int i = 0; i < CGROUP_STEPS; i++)
-		if (!climb_step(&climb, NULL, CGROUP_NAMED_LEVELS))
+		if (!climb_steps(&climb, NULL, CGROUP_NAMED_LEVELS))
 			break;
-	NO_UNROLL
-	for (int i = 0; i < CGROUP_NAMED_LEVELS; i++)
-		if (!climb_step(&climb, record, 0))
-			break;
+	climb_steps(&climb, record, 0);
 }
 
 // A cursor over the argument or environment strings of a new program.

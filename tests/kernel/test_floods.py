@@ -1,6 +1,7 @@
 """No container can cost another its records. /dev/full stands in for the driver."""
 
 import signal
+import struct
 import subprocess
 import sys
 from collections import Counter
@@ -10,8 +11,9 @@ import pytest
 
 from bench.harness import DEBUG_WRITE, calling
 from bench.soak import deep_copy_of_caller
-from tests.support import cli, ioctls
+from tests.support import cli, ioctls, nvidia
 from tests.support.containers import bundle, inside, one_after_another, own_cgroup
+from tests.support.programs import compiled
 
 pytestmark = pytest.mark.kernel
 FLOODER, NEIGHBOUR = "f1" * 32, "ae" * 32
@@ -36,6 +38,7 @@ def folded(folder):
     return SimpleNamespace(report=report, capture=folder / "folded.capture")
 
 
+@pytest.mark.host_only
 def test_repeats_are_folded_and_each_calls_count_is_exact(folded):
     calls = folded.report.events("driver.ioctl")
     seen = counts(calls, lambda call: (call["params"]["hClient"], call["params"]["hObject"]))
@@ -67,6 +70,27 @@ def test_the_repeats_of_a_thread_that_went_quiet_are_reported_while_it_lives():
             cli.wait_until(lambda: reported() == 20_000)
             poller.communicate(b"\n")
     assert report.summary["events"]["driver.ioctl"] == 20_000
+
+
+@pytest.mark.whole_node
+def test_with_a_driver_that_answers_folding_loses_no_poll_and_no_allocation():
+    """A very slow guest may never get busy enough to fold."""
+    polls, lives, memory = 2500, 5, 0x5C000009
+    client = ioctls.alloc(0, ioctls.CLIENT, 0x41)
+    device = ioctls.alloc(ioctls.CLIENT, ioctls.DEVICE, 0x80, bytes(56))
+    subdevice = ioctls.alloc(ioctls.DEVICE, ioctls.SUBDEVICE, 0x2080, bytes(4))
+    poll = ioctls.control(ioctls.SUBDEVICE, ioctls.GET_NAME_STRING, bytes(68), how=str(polls))
+    allocation = ioctls.alloc(ioctls.DEVICE, memory, 0x40, struct.pack("<64xQ56x", 1 << 21))
+    life = [*allocation, *ioctls.free(memory)]
+    calls = [*client, *device, *subdevice, *poll, *life * lives, *poll]
+    with nvidia.stand_in("595.45.04"):
+        report = cli.run([compiled("sender"), "/dev/nvidiactl", *calls])
+    polled = [call for call in report.events("driver.ioctl") if call["control_id"]]
+    assert counts(polled, lambda call: (call["status"], call["object_class"])) == {
+        ("NV_OK", "NV20_SUBDEVICE_0"): 2 * polls
+    }
+    assert [event["reserved"] for event in report.events("gpu.memory_alloc")] == [1 << 21] * lives
+    assert (report.summary["dropped"], report.findings) == (0, [])
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import pytest
 from gpuwarden.driver import graph
 from gpuwarden.driver.quotas import FairCache
 from gpuwarden.model.identity import Actor, Gpu, Process
-from gpuwarden.model.records import DriverOpen
+from gpuwarden.model.records import DriverOpen, Flood
 from gpuwarden.outputs.describe import describe_event
 from tests.unit import calls
 from tests.unit.calls import DEVICE, MEMORY, MIB, NEW, SUBDEVICE, Node, client_of, filled, words
@@ -104,6 +104,15 @@ def test_a_loss_in_the_hook_layer_casts_no_doubt(node, first, second):
     node.layer.records_lost("unresolved")
     event = node.send(second, calls.duplicate(client_of(second), client_of(first)))
     assert event.target.relation == "foreign"
+
+
+def test_a_flood_casts_doubt_only_on_the_flooders_clients(node, first, second):
+    node.layer.flooded(Flood(0, second.process.pid), second)
+    node.layer.records_lost("over_budget", "driver")
+    node.layer.records_lost("any other", "device")
+    given = node.send(first, calls.duplicate(client_of(first), client_of(second)))
+    taken = node.send(second, calls.duplicate(client_of(second), client_of(first)))
+    assert (taken.target.relation, given.target.relation) == ("foreign", "foreign_before_loss")
 
 
 def test_a_forged_answer_does_not_take_over_anothers_client(node, first, second):
