@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.guest import machine
-from tests.support import nvidia, programs
+from tests.support import chart, nvidia, programs
 from tests.support.needs import ROOT
 
 pytestmark = pytest.mark.guest
@@ -28,6 +28,8 @@ def guests(request, tmp_path_factory):
     for name in programs.PROGRAMS:
         programs.compiled(name)
     nvidia.fetch_all()
+    if chart.HAS_TOOLS:
+        chart.render_for_guests()
     compileall.compile_dir(ROOT / "src", quiet=1)
     command = [
         *(sys.executable, "-m", "pytest", "-m", "not host_only", "--color=no"),
@@ -52,8 +54,10 @@ def boot(series, pytest_command, results):
     if series == WITHOUT_BPF_LSM:
         command = [*HIDING_SECURITYFS, *pytest_command, "tests/kernel/test_enforcement.py"]
         return machine.boot("6.1", command, results, "lsm=landlock,lockdown,yama")
-    ignored = f"--ignore=tests/kernel/{LEFT_TO_THE_OTHER[series]}"
-    return machine.boot(series, [*pytest_command, "tests/kernel", ignored], results)
+    ignored = [f"--ignore=tests/kernel/{LEFT_TO_THE_OTHER[series]}"]
+    if series != "6.12" or not chart.HAS_TOOLS:
+        ignored.append("--ignore=tests/kernel/test_pod.py")
+    return machine.boot(series, [*pytest_command, "tests/kernel", *ignored], results)
 
 
 @pytest.mark.parametrize("series", [*machine.KERNELS, WITHOUT_BPF_LSM])
