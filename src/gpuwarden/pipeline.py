@@ -69,6 +69,10 @@ class Pipeline:
         is_due = now and (now >= self._engine.next_due or self._device.unseen.is_due(now))
         return [records.Clock(time_ns)] if is_due else []
 
+    def reserved_by(self, pid: int | None) -> int:
+        """The bytes that a process holds now. A free makes no event that says so."""
+        return self._driver.reserved_by(pid)
+
     def summary(self) -> Summary:
         losses = self._losses.totals + Counter(self._driver.losses())
         losses += Counter(processes_forgotten=self._identities.evictions)
