@@ -124,7 +124,7 @@ def life(folder):
         stack.callback(listener.join, PATIENCE)
         stack.callback(manager.sendto, b"", environment["NOTIFY_SOCKET"])
         server, cgroup = stack.enter_context(http_server()), stack.enter_context(own_cgroup())
-        config = configure(folder, server, 'output = "report"')
+        config = configure(folder, server, 'output = "report"\nrecord = "record"')
         prefix = with_the_capabilities_of_the_unit()
         running = stack.enter_context(daemon.running(config, cgroup, prefix, env=environment))
         ask = stack.enter_context(prometheus(folder, running.url))
@@ -132,15 +132,18 @@ def life(folder):
         seen.modes = {path.stat().st_mode & 0o777 for path in seen.store.parent.glob("findings*")}
 
         (folder / "rules.yaml").write_text(RULE.format(id="second"))
+        config.write_text("")
+        reload("may be cut short")
         config.write_text(CONFIG.format(url="no address"))
-        reload("Not reloaded")
+        reload("must look like")
         send()
         cli.wait_until(lambda: ask("gpuwarden_last_reload_successful == 0"))
         cli.wait_until(lambda: ask('gpuwarden_delivered_total{destination="webhook"} == 2'))
         seen.series = ask('{job="gpuwarden"}')
         seen.exposition = daemon.get(f"{running.url}/metrics")[1]
 
-        config.write_text('store_days = 1\noutput = "report"' + CONFIG.format(url=server.url))
+        changed = 'store_days = 1\noutput = "report"\nrecord = "record"'
+        config.write_text(changed + CONFIG.format(url=server.url))
         reload("Reloaded")
         running.process.send_signal(signal.SIGSTOP)
         subprocess.run(sending(cgroup, 50), check=True)
@@ -182,7 +185,7 @@ def test_prometheus_scrapes_every_metric_and_promtool_finds_no_fault(life):
 def test_the_service_manager_hears_of_each_phase(life):
     first_lines = [message.split("\n")[0] for message in life.messages]
     phases = [line.removesuffix("=1") for line in first_lines if line != "WATCHDOG=1"]
-    assert phases == ["READY", "RELOADING", "READY", "RELOADING", "READY", "STOPPING"]
+    assert phases == ["READY", *["RELOADING", "READY"] * 3, "STOPPING"]
     assert "WATCHDOG=1" in first_lines[2:]
 
 
@@ -200,6 +203,11 @@ def test_the_piece_that_a_finding_names_replays_to_its_id(life, folder):
         folder / "state/captures" / last["capture"], "--rules", folder / "rules.yaml"
     )
     assert last["id"] in ids(report.findings)
+
+
+def test_its_recording_is_whole_after_a_stop(life, folder):
+    report = cli.replay(folder / "record", "--rules", folder / "rules.yaml")
+    assert ids(report.findings)[2:] == ids(life.received)[2:]
 
 
 def test_after_a_kill_in_a_burst_with_the_receiver_down_every_stored_finding_arrives(tmp_path):
@@ -253,7 +261,8 @@ def test_on_a_full_disk_it_starts_alerts_says_so_and_catches_up(tmp_path):
     try:
         with http_server() as server, own_cgroup() as cgroup:
             fill()
-            config = configure(tmp_path, server, 'output = "state/report"\nformat = "jsonl"')
+            more = 'output = "state/report"\nformat = "jsonl"\nrecord = "state/record"'
+            config = configure(tmp_path, server, more)
             with daemon.running(config, cgroup) as running:
                 for _ in range(2):  # from the start, and then in mid-run
                     fill()
@@ -275,6 +284,7 @@ def test_on_a_full_disk_it_starts_alerts_says_so_and_catches_up(tmp_path):
         "The store is failing: database or disk is full.",
         "The rolling capture is failing: no space left on device.",
         "The output is failing: no space left on device.",
+        "The recording is failing: no space left on device, so it ends here.",
     }
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from gpuwarden.model.errors import UserError
-from gpuwarden.session.config import FIELDS, load, misspelt_variables
+from gpuwarden.session.config import FIELDS, load, misspelt_variables, require_whole
 from tests.support import cli
 from tests.support.needs import FIXTURES, ROOT
 
@@ -104,7 +104,7 @@ def test_a_mistake_is_named_with_its_line(read, text, complaint):
 
 
 def test_a_secret_in_the_wrong_place_is_not_repeated(read):
-    with pytest.raises(UserError, match=":5: 'token' is wrong") as error:
+    with pytest.raises(UserError, match=":5: 'token' is a secret, so write { file") as error:
         read(STORE + HOOK + 'token = "hunter2"')
     assert "hunter2" not in str(error.value)
 
@@ -145,3 +145,27 @@ def test_the_manual_names_every_setting():
     assert [
         f.flag for f in FIELDS.values() if f.flag not in manual and f"`{f.name}`" not in manual
     ] == []
+
+
+def test_no_beginning_of_a_config_passes_for_it_in_a_reload(read):
+    whole = f'{STORE}profile = "default"\nrules = ["own"]\n{FILE}{HOOK}'
+    before = read(whole)
+    for length in range(len(whole.rstrip())):
+        with pytest.raises(UserError):
+            require_whole(before, read(whole[:length]))
+    with pytest.raises(UserError, match=r"write rules = \[\]"):
+        require_whole(read(f'{STORE}rules = ["own"]'), read(STORE))
+
+
+def test_a_reload_removes_what_it_is_told_to(read):
+    before = read(f'{STORE}rules = ["own"]\n{FILE}{HOOK}')
+    after = read(f"{STORE}rules = []\n{FILE}enabled = false\n{HOOK}enabled = true")
+    require_whole(before, after)
+    assert ([each.name for each in after.destinations], after.options.rules) == (["webhook"], [])
+    require_whole(after, read(STORE + HOOK))
+
+
+def test_a_file_destination_may_not_be_the_store(tmp_path):
+    config = tmp_path / "config.toml"
+    config.write_text(STORE + FILE.replace("/f", f"{tmp_path}/f.db"))
+    cli.assert_refused(cli.gpuwarden("watch", "--check", "--config", config), "named twice")

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from gpuwarden.daemon import courier, outbox, report
+from gpuwarden.daemon import courier, outbox, recorder, report
 from gpuwarden.daemon.service import Service, StoreSettings, open_all
 from gpuwarden.destinations import WebhookSettings
 from gpuwarden.model.findings import Severity
@@ -119,6 +119,24 @@ def test_a_lasting_outage_is_one_finding_for_the_others(start, server, monkeypat
     assert notice["message"].startswith("Destination webhook is failing: the receiver answered 503")
 
 
+def test_a_receiver_that_is_slow_but_never_fails_is_reported(start, server, monkeypatch):
+    monkeypatch.setattr(courier, "PATIENCE_SECONDS", 0)
+    released = threading.Event()
+    server.answer = lambda _: released.wait(PATIENCE) and OK
+    with start(hook(server)) as service:
+        service.tick(None, 0, "off", {})
+        raise_all(service, [0, 1])
+        for _ in range(3):
+            service.tick(None, 0, "off", {})
+        released.set()
+        cli.wait_until(
+            lambda: service.tick(None, 0, "off", {}) or service.health.is_up("Delivery to webhook")
+        )
+    assert [finding["message"] for finding in received(server)[2:]] == [
+        "Delivery to webhook is failing: its receiver is too slow, and it is 2 behind."
+    ]
+
+
 def test_a_reload_sends_the_backlog_to_a_mended_address(start, server):
     server.answer = lambda _: DOWN
     with http_server() as mended, start(hook(server)) as service:
@@ -136,7 +154,9 @@ def test_what_the_size_limit_takes_before_its_delivery_is_counted(start, server)
     server.requests, server.answer = [], lambda _: OK
     with start(hook(server)) as service:
         cli.wait_until(lambda: "id-299" in ids(received(server)))
-    assert 0 < len(server.requests) == 300 - service.health.losses()["delivery_expired"] < 100
+    *kept, notice = received(server)
+    assert 0 < len(kept) == 300 - service.health.losses()["delivery_expired"] < 100
+    assert "dropped before it had them" in notice["message"]
 
 
 def test_memory_is_bounded_while_the_store_fails(start, server, tmp_path, monkeypatch):
@@ -166,6 +186,25 @@ def test_an_output_that_nobody_reads_loses_whole_lines_and_counts_them(start, mo
         reader.join()
     assert set(lines) == {b"x" * 999 + b"\n"}
     assert len(lines) == 1000 - service.health.losses()["output_full"] < 1000
+
+
+def test_a_recording_that_is_too_slow_ends_without_a_hole(start, monkeypatch):
+    monkeypatch.setattr(recorder, "QUEUE_BYTES", 10_000)
+    reading, writing = os.pipe()
+    written, lines = [b"%999d\n" % number for number in range(2000)], []
+    with open(reading, "rb") as pipe:
+        reader = threading.Thread(target=lines.extend, args=(pipe,))
+        with start() as service:
+            sink = service.recording(Sink(writing, "a pipe"))
+            for line in written:
+                if line is written[1000]:
+                    reader.start()
+                sink.write(line)
+                sink.flush()
+        os.close(writing)
+        reader.join()
+    assert 0 < len(lines) == 2000 - service.health.losses()["record_full"] < 1000
+    assert lines == written[: len(lines)]
 
 
 def test_a_test_alert_goes_to_each_destination_and_a_failure_is_named(server, tmp_path):

@@ -6,7 +6,7 @@ from datetime import datetime
 import pytest
 
 from gpuwarden.outputs.escape import printable
-from tests.support import cli
+from tests.support import cli, scenes
 from tests.support.needs import FIXTURES
 
 CAPTURE = FIXTURES / "capture-v1.capture"
@@ -64,3 +64,13 @@ def test_colour_on_a_terminal(no_color, coloured):
 
 def test_only_what_could_mislead_a_terminal_is_escaped():
     assert printable("é 模型\x1b]0;\x07\r\x9b\u202e") == r"é 模型\x1b]0;\x07\r\x9b\u202e"
+
+
+def test_json_lines_are_printable_ascii_and_decode_to_the_exact_name(tmp_path):
+    name = "\x9b2J\x7f\x85\u2028\u202e\u00e9\U0001f600"
+    capture = scenes.save(tmp_path / "capture", scenes.incident(comm=name, node=name))
+    text = cli.gpuwarden("replay", capture, "--format=jsonl", "--events").stdout
+    assert text.isascii()
+    assert text.replace("\n", "").isprintable()
+    named = {(event["node"], event["process"]["comm"]) for event in cli.Report(text).events()}
+    assert (name, name) in named

@@ -25,6 +25,8 @@ class Courier:
     ) -> None:
         self.name = name
         self.part = f"Destination {name}"
+        self._pace_part = f"Delivery to {name}"  # a slow receiver's successes must not clear it
+        self._milestone: tuple[int, float] | None = None  # a finding, and since when it waits
         self.delivered = 0
         self.failures = 0
         self._destination = destination
@@ -42,6 +44,22 @@ class Courier:
     @property
     def backlog(self) -> int:
         return self._outbox.last_seq - self._outbox.cursor(self.name)
+
+    def check_pace(self) -> None:
+        """For another thread: this one may be held by a receiver that is slow but never fails."""
+        now = time.monotonic()
+        if not self.backlog:
+            self._milestone = None
+            self._health.worked(self._pace_part)
+        elif (
+            self._milestone is None
+            or self._outbox.cursor(self.name) >= self._milestone[0]
+            or not self._health.is_up(self.part)  # an outage is reported as that
+        ):
+            self._milestone = (self._outbox.last_seq, now)
+        elif now - self._milestone[1] >= PATIENCE_SECONDS:
+            cause = f"its receiver is too slow, and it is {self.backlog:,} behind"
+            self._health.failed(self._pace_part, cause)
 
     def replace(self, destination: Destination, least: Severity) -> None:
         with self._outbox.changed:
@@ -127,7 +145,9 @@ class Courier:
             end = cursor
             raise
         finally:
-            self._health.lost("delivery_expired", end - cursor - sum(s <= end for s in readable))
+            if expired := end - cursor - sum(seq <= end for seq in readable):
+                self._health.lost("delivery_expired", expired)
+                self._health.failed(self._pace_part, "findings were dropped before it had them")
             self._outbox.advance(self.name, end)
 
 

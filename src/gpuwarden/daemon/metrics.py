@@ -99,7 +99,7 @@ METRICS = (
            "When the main loop last finished a round. The other values are as of then.",
            lambda now: now.time),
     Metric("gpuwarden_component_up", "gauge", ("component",),
-           "0 while the store, the capture or the output cannot be written.",
+           "0 while the store, capture, output or record cannot be written.",
            lambda now: now.components),
     Metric("gpuwarden_destination_up", "gauge", ("destination",),
            "0 if the last attempt to deliver failed.",

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from gpuwarden.daemon import notices, outbox, report, rolling
+from gpuwarden.daemon import notices, outbox, recorder, report, rolling
 from gpuwarden.daemon.caches import Caches
 from gpuwarden.daemon.courier import Courier
 from gpuwarden.daemon.endpoints import Endpoints
@@ -60,6 +60,7 @@ class Service:
         self._outbox = outbox.Outbox(*store, self.health) if store else None
         self._rolling = rolling.RollingCapture(*captures, self.health) if captures else None
         self._sink: report.PatientSink | None = None
+        self._recorder: recorder.Recorder | None = None
         self._couriers: dict[str, Courier] = {}
         self._findings = Counter[tuple[str, Severity, str]]()
         self._node: str | None = None
@@ -90,6 +91,8 @@ class Service:
             self._rolling.close(began + DRAIN_SECONDS)
         if self._sink:
             self._sink.drain(began + DRAIN_SECONDS)
+        if self._recorder:
+            self._recorder.drain(began + DRAIN_SECONDS)
         if self._endpoints:
             self._endpoints.close()
         self.health.drain(time.monotonic() + 0.5)
@@ -97,6 +100,10 @@ class Service:
     def patient(self, sink: Sink) -> Sink:
         self._sink = report.PatientSink(sink, self.health)
         return self._sink
+
+    def recording(self, sink: Sink) -> Sink:
+        self._recorder = recorder.Recorder(sink, self.health)
+        return self._recorder
 
     def deliver_to(self, destinations: Opened) -> None:
         former, self._couriers = self._couriers, {}
@@ -155,6 +162,8 @@ class Service:
     ) -> None:
         """The proof of progress: the watchdog and /healthz hear of nothing else."""
         self._next_tick = time.monotonic() + TICK_SECONDS
+        for courier in self._couriers.values():
+            courier.check_pace()
         self._raise_notices()
         self._notifier.progressed()
         if self._endpoints:
@@ -168,6 +177,7 @@ class Service:
             ("store", self._outbox, outbox.PART),
             ("capture", self._rolling, rolling.PART),
             ("output", self._sink, report.PART),
+            ("record", self._recorder, recorder.PART),
         )
         return Snapshot(
             time=time.time(),

@@ -1,5 +1,8 @@
 """One JSON object per line."""
 
+import json
+import re
+
 import msgspec
 
 from gpuwarden.model.events import Event
@@ -8,10 +11,12 @@ from gpuwarden.model.records import SourceInfo
 from gpuwarden.outputs.sink import Sink
 
 SCHEMA_VERSION = 1
+# JSON lets these through, but terminals obey U+009B, and many readers end a line at U+2028.
+_NOT_PLAIN = re.compile(rb"[\x7f-\xff]+")
 
 
 def finding_line(finding: Finding, node: str | None) -> bytes:
-    """As JsonLines writes it, without the line's end."""
+    """The object that JsonLines writes, without the line's end."""
     return b"%b,%b" % (_opening("finding", node), msgspec.json.encode(finding)[1:])
 
 
@@ -42,4 +47,11 @@ class JsonLines:
         self._openings = {name: _opening(name, node) for name in ("event", "finding", "summary")}
 
     def _write(self, line_type: str, body: msgspec.Struct) -> None:
-        self._sink.write(b"%b,%b\n" % (self._openings[line_type], self._encode(body)[1:]))
+        line = b"%b,%b\n" % (self._openings[line_type], self._encode(body)[1:])
+        if not line.isascii() or 0x7F in line:
+            line = _NOT_PLAIN.sub(_escaped, line)
+        self._sink.write(line)
+
+
+def _escaped(text: re.Match[bytes]) -> bytes:
+    return json.dumps(text[0].decode())[1:-1].encode()

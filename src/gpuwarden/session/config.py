@@ -29,6 +29,7 @@ from gpuwarden.session.settings import (
 FORMAT_VERSION = 1
 SWITCH_WORDS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 DESTINATION_TYPES = {kind.__struct_config__.tag: kind for kind in get_args(DestinationSettings)}
+SECRET_KEYS = ("token", "password")
 _COMPLAINT = re.compile(r"(.*?)(?: - at `\$(.*)`)?", re.DOTALL)
 _UNKNOWN_KEY = re.compile(r"Object contains unknown field `(.*)`", re.DOTALL)
 
@@ -62,6 +63,8 @@ class Config:
     options: Options
     sensing: SensorOptions
     destinations: list[DestinationSettings]
+    disabled: frozenset[str]  # the names of the other destinations
+    keys: frozenset[str]  # those that the file sets
 
     @property
     def is_daemon(self) -> bool:
@@ -75,12 +78,13 @@ class Config:
 def load(path: Path | None, flags: Mapping[str, Any], environment: Mapping[str, str]) -> Config:
     values: dict[str, Any] = {}
     destinations: list[DestinationSettings] = []
+    disabled: frozenset[str] = frozenset()
     entries = _entries(path) if path else {}
     for name, node in entries.items():
         if path and name in FIELDS:
             values[name] = _from_file(FIELDS[name], node, path.absolute().parent)
     if listed := entries.get("destinations"):
-        destinations = _destinations(listed)
+        destinations, disabled = _destinations(listed)
     for field in FIELDS.values():
         if text := environment.get(field.variable, "").strip():
             values[field.name] = _from_variable(field, text)
@@ -88,7 +92,22 @@ def load(path: Path | None, flags: Mapping[str, Any], environment: Mapping[str, 
     if listed and destinations and not values.get("store"):
         raise listed.error("destinations need a 'store', in which findings wait for them.")
     watching, options, sensing = (build(group, values) for group in GROUPS)
-    return Config(path, watching, options, sensing, destinations)
+    return Config(path, watching, options, sensing, destinations, disabled, frozenset(entries))
+
+
+def require_whole(before: Config, after: Config) -> None:
+    """A file that is empty or half written is valid TOML, so omitting a thing never removes it."""
+    doubt = f"{after.path} may be cut short, since it no longer has"
+    named = {settings.name for settings in after.destinations} | after.disabled
+    for settings in before.destinations:
+        if settings.name not in named:
+            raise UserError(
+                f"{doubt} the destination '{settings.name}'. To stop that one, give it "
+                "enabled = false, or restart."
+            )
+    for name, field in FIELDS.items():
+        if field.setting.reloads and name in before.keys - after.keys and before.values()[name]:
+            raise UserError(f"{doubt} '{name}'. To have none, write {name} = [], or restart.")
 
 
 def misspelt_variables(environment: Mapping[str, str]) -> Iterator[str]:
@@ -150,16 +169,21 @@ def _value(field: Field, node: Node) -> Any:
     return kind(text)
 
 
-def _destinations(listed: Node) -> list[DestinationSettings]:
+def _destinations(listed: Node) -> tuple[list[DestinationSettings], frozenset[str]]:
+    """Those that are enabled, and the names of the others."""
     if not isinstance(listed.value, list):
         raise listed.error("each destination starts with [[destinations]], in double brackets.")
     found: dict[str, DestinationSettings] = {}
+    disabled = set()
     for node in listed.value:
         settings = _destination(node)
         if settings.name in found:
             raise node.error(f"two destinations are called '{settings.name}'; give each a 'name'.")
         found[settings.name] = settings
-    return list(found.values())
+        switch = node.value.get("enabled")
+        if switch and not switch.flag("'enabled'"):
+            disabled.add(settings.name)
+    return [found[name] for name in found if name not in disabled], frozenset(disabled)
 
 
 def _destination(node: Node) -> DestinationSettings:
@@ -168,17 +192,20 @@ def _destination(node: Node) -> DestinationSettings:
         raise node.error(f"a destination needs a 'type': {', '.join(DESTINATION_TYPES)}.")
     name = entries["type"].choice("type of destination", DESTINATION_TYPES)
     kind = DESTINATION_TYPES[name]
-    keys = ["type", *kind.__struct_fields__]
+    keys = ["type", "enabled", *kind.__struct_fields__]
     for key, child in entries.items():
         if key not in keys:
             is_stray = key in FIELDS
             end = "; move it above the first table." if is_stray else suggestion(key, keys)
             raise child.error(f"a destination of type {name} has no key '{key}'{end}")
+        if key in SECRET_KEYS and not isinstance(child.value, dict):
+            raise child.error(
+                f"""'{key}' is a secret, so write {{ file = "PATH" }} or {{ env = "NAME" }}."""
+            )
+    values = {key: value for key, value in node.plain().items() if key != "enabled"}
     try:
         # Not strict, since the reader hands fractions over as text.
-        settings: DestinationSettings = msgspec.convert(
-            node.plain() | {"type": name}, kind, strict=False
-        )
+        settings: DestinationSettings = msgspec.convert(values | {"type": name}, kind, strict=False)
     except msgspec.ValidationError as error:
         raise _placed(str(error), node) from error
     return settings

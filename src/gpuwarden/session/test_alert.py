@@ -26,10 +26,10 @@ def send(
     config = load(path, {}, os.environ)
     known = {settings.name: settings for settings in config.destinations}
     if not known:
-        raise UserError(f"{path} has no [[destinations]].")
+        raise UserError(f"{path} has no [[destinations]] that are enabled.")
     for name in names:
         if name not in known:
-            raise UserError(f"{path} has no destination '{name}'{suggestion(name, known)}")
+            raise UserError(f"{path} has no enabled destination '{name}'{suggestion(name, known)}")
     node = as_text(config.watching.node or node_name())
     failed = []
     for name in dict.fromkeys(names or known):

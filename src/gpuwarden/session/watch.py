@@ -10,8 +10,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from gpuwarden.daemon.courier import cause_of
 from gpuwarden.daemon.endpoints import parse_address
 from gpuwarden.daemon.service import CaptureSettings, Service, StoreSettings, open_all
+from gpuwarden.destinations import FileSettings
 from gpuwarden.model.errors import UserError
 from gpuwarden.model.records import Record, SourceInfo
 from gpuwarden.model.text import as_text, counted
@@ -19,7 +21,7 @@ from gpuwarden.outputs.escape import printable
 from gpuwarden.policy.rule import Rule
 from gpuwarden.sensor.live import LiveSensor
 from gpuwarden.session.analysis import EXIT_FINDINGS, Analysis
-from gpuwarden.session.config import FIELDS, Config, load, misspelt_variables
+from gpuwarden.session.config import FIELDS, Config, load, misspelt_variables, require_whole
 from gpuwarden.session.enforcement import EnforcingSensor
 from gpuwarden.session.live import STOP_SIGNALS, on_signals, wanted_watch
 
@@ -71,7 +73,8 @@ class _Daemon:
         sensor: LiveSensor,
         analysis: Analysis,
     ) -> None:
-        self._config = config
+        self._config = config  # as at the start
+        self._reloaded = config
         self._rules = rules
         self._service = service
         self._sensor = sensor
@@ -99,6 +102,7 @@ class _Daemon:
         self._service.reloading()
         try:
             config = reread()
+            require_whole(self._reloaded, config)
             if config.destinations and not self._config.watching.store:
                 raise UserError("destinations need a store, which takes a restart.")
             rules = _checked_rules(config)
@@ -107,10 +111,10 @@ class _Daemon:
                 self._sensor.replace_rules(rules, config.options.profiles)
                 self._analysis.allow_kills(rules)
         except Exception as error:  # even a bug in a reader is no reason to stop watching
-            cause = error if isinstance(error, UserError) else repr(error)
+            cause = error if isinstance(error, UserError) else f"{cause_of(error)}."
             self._service.reloaded(False, f"Not reloaded, so nothing has changed: {cause}")
             return
-        self._rules = rules
+        self._rules, self._reloaded = rules, config
         self._analysis.pipeline.replace_rules(rules)
         self._analysis.pipeline.use_profiles(config.options.profiles)
         self._service.deliver_to(destinations)
@@ -137,8 +141,9 @@ def _checked_rules(config: Config) -> list[Rule]:
         raise UserError("--pin keeps enforcement going, so it needs --enforce.")
     if own.listen:
         parse_address(own.listen)
-    inputs = filter(None, [config.path])
-    return config.options.checked_rules(*inputs, record=config.sensing.record, store=own.store)
+    files = [Path(each.path) for each in config.destinations if isinstance(each, FileSettings)]
+    others = filter(None, [config.path, *files])
+    return config.options.checked_rules(*others, record=config.sensing.record, store=own.store)
 
 
 def _service(config: Config) -> Service:
