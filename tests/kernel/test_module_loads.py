@@ -116,7 +116,8 @@ def test_a_burst_is_reported_whole_and_in_order(seen):
     assert [load["sha256"] for load in seen.loads["burst"]] == expected
     assert all(load["kernels"] == ["noop"] for load in seen.loads["burst"])
     assert seen.report.findings_in(seen.tenants["burst"].id) == []
-    assert seen.report.summary["dropped"] == 0
+    gone = [load for load in seen.loads["hostile"] if "had gone" in (load["reason"] or "")]
+    assert seen.report.summary["dropped"] == len(gone)
 
 
 def test_a_replay_needs_no_image(seen):

@@ -6,6 +6,7 @@ import mmap
 import os
 import select
 import shutil
+import subprocess
 
 import pytest
 
@@ -180,6 +181,14 @@ def test_loads_that_were_never_read_are_reported_and_counted(library, images):
     load_with_no_time_to_spare(library, images)
     assert [load.sha256 for load in images.abandon(os.getpid())] == [None] * 40
     assert (images.unread, list(images.abandon_all())) == (40, [])
+
+
+def test_an_image_whose_process_ends_before_it_is_read_is_counted(images):
+    with subprocess.Popen(["true"]) as ended:
+        sample = LOAD.pack(1, ended.pid, 0, 4096, 0, ended.pid)
+    probe = Probe("libcuda.so.1", "cuLibraryLoadData", Action.LOAD_IMAGE)
+    (load,) = images.module_load(sample, 1, probe, "tenant")
+    assert (load.sha256, images.unread) == (None, 1)
 
 
 def test_provenance_from_proc_as_on_linux_5_15(tmp_path):

@@ -150,7 +150,9 @@ class ModuleImages:
         except OSError as error:
             is_gone = error.errno in (errno.ENOENT, errno.ESRCH)
             load.reason = "the process or file had gone" if is_gone else reason(error)
-            self.unread += error.errno in (errno.EBUSY, errno.ETIMEDOUT)
+            # A name may be that of no file, which is the caller's mistake and no loss.
+            was_outrun = is_gone and load.path is None
+            self.unread += was_outrun or error.errno in (errno.EBUSY, errno.ETIMEDOUT)
 
     def _describe(self, load: ModuleLoad, image: _Image, read: Callable[[], _Image]) -> None:
         load.sha256, load.size, load.format = image.digest
