@@ -301,4 +301,5 @@ def test_systemd_accepts_the_unit(tmp_path):
     unit.write_text(UNIT.read_text().replace("/usr/local/bin/gpuwarden", "/bin/true"))
     verdict = subprocess.run([program("systemd-analyze"), "verify", unit], capture_output=True)
     assert verdict.returncode == 0
+    assert "RestartPreventExitStatus" not in unit.read_text()  # 2 is also a cause that passes
     assert UNIT.name.encode() not in verdict.stderr

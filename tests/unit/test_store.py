@@ -151,6 +151,19 @@ def test_hostile_names_stay_text_in_findings(store):
     assert json.loads(line)["container"]["image"] == HOSTILE
 
 
+def test_a_repeat_that_is_listed_alone_names_its_container_and_rule(tmp_path):
+    repeat = finding(2, container=Container("train"), repeat_of="id-1", count=3)
+    save(tmp_path / "findings.db", [finding(1), repeat])
+    text = cli.gpuwarden("findings", "--store", tmp_path / "findings.db", "--limit=1").stdout
+    rows = [line.split(maxsplit=1) for line in text.splitlines()]
+    for row in (
+        ["container", "train"],
+        ["rule", "a-rule"],
+        ["repeated", "3 more times, after id-1"],
+    ):
+        assert row in rows
+
+
 def test_times_are_ages_or_dates():
     assert moment("90m", "--since", NOW) == NOW - timedelta(hours=1.5)
     assert moment("2026-03-01 14:00+02:00", "--since", NOW) == datetime(2026, 3, 1, 12, tzinfo=UTC)

@@ -28,9 +28,10 @@ SEVERITY_STYLES = {
 
 
 class Text:
-    def __init__(self, sink: Sink, shows_events: bool) -> None:
+    def __init__(self, sink: Sink, shows_events: bool, shortens_repeats: bool = True) -> None:
         self._sink = sink
         self._shows_events = shows_events
+        self._shortens_repeats = shortens_repeats
         self._on_terminal = sink.is_terminal
         self._coloured = (
             self._on_terminal
@@ -63,7 +64,7 @@ class Text:
         title = self._styled(finding.title + (f" [{tag}]" if tag else ""), BOLD)
         self._line(f"{severity}  {title}")
         self._line(f"  {printable(finding.message)}")
-        if finding.repeat_of:
+        if finding.repeat_of and self._shortens_repeats:
             self._line(f"  Repeated {repetition(finding.count, finding.time)}.")
             self._gap()
             return

@@ -49,7 +49,8 @@ def list_findings(
     if not own.store and not os.path.lexists(DEFAULT_PATH.parent):
         raise UserError(f"There is no store at {DEFAULT_PATH}; give --store or --config.")
     sink = Sink.standard(use_stderr=False)
-    text = Text(sink, shows_events=False)
+    # A filter may leave out the finding that a repeat refers to.
+    text = Text(sink, shows_events=False, shortens_repeats=False)
     severities = Counter[Severity]()
     with StoreReader(own.store or DEFAULT_PATH) as reader:
         try:
