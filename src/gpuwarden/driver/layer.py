@@ -69,6 +69,9 @@ class DriverLayer:
         """None until an ioctl has needed a table."""
         return self._decoder.abi.name if self._decoder else None
 
+    def reserved_by(self, pid: int | None) -> int:
+        return self._graph.reserved_by(pid)
+
     def version_found(self, version: str) -> None:
         if not self._forced:
             self.version = version

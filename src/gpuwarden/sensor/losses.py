@@ -22,10 +22,10 @@ class Losses:
             {
                 cause.name.lower(): U64.unpack(self._counters.lookup(U32.pack(cause), U64.size))[0]
                 for cause in list(LossCause)[:-1]
-            },
-            incomplete=incomplete_texts,
-            probe_skipped=self._sensor.missed_runs("on_driver_call"),
+            }
         )
+        totals["incomplete"] = incomplete_texts
+        totals["probe_skipped"] = self._sensor.missed_runs("on_driver_call")
         news, self._reported = totals - self._reported, totals
         for cause in dict.fromkeys(name.removesuffix("_calls") for name in news):
             calls, others = news[f"{cause}_calls"], news[cause]
