@@ -1,6 +1,7 @@
 """NVIDIA's own libcuda and nvidia-smi, talking to the stand-in driver."""
 
 import functools
+import hashlib
 import os
 from types import SimpleNamespace
 
