@@ -15,6 +15,7 @@ from typing import NamedTuple
 import msgspec
 
 from bench.harness import GPUWARDEN, MB, ROOT, Row, Shell, calling, start_up_recording
+from gpuwarden.driver.numbers import Escape
 from gpuwarden.model import records
 from gpuwarden.sources import capture
 from gpuwarden.sources.detect import open_records
@@ -136,11 +137,15 @@ def more_rules(quick: bool) -> Iterator[Row]:
 def scaling(quick: bool) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         path, calls = Path(name, "capture"), start_up(Path(name))
-        write_capture(path, calls[:SHORT_LIFE], 1)
+        # The list of cards takes as long to decode as all the rest of so short a life.
+        short = [call for call in calls if getattr(call, "number", 0) != Escape.CARD_INFO][
+            :SHORT_LIFE
+        ]
+        write_capture(path, short, 1)
         start = replay(path, 3).seconds
         for what, life, containers in (
-            ("events and capture size", calls, 20 if quick else 50),
-            ("containers", calls[:SHORT_LIFE], 1000 if quick else 10_000),
+            ("events and capture size", calls, 30 if quick else 100),
+            ("containers", short, 1000 if quick else 10_000),
         ):
             write_capture(path, life, containers)
             small = replay(path, 2)

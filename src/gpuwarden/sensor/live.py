@@ -131,7 +131,10 @@ class LiveSensor:
         if not self._has_backlog and self._records.end() - self._records.position < BATCH_BYTES:
             yield from self._wait()
         yield from self._batch()
-        yield from self._device.poll()
+        for record in self._device.poll():
+            # A result must not overtake a load that is held, nor a late load its process's exit.
+            is_result = type(record) is records.ImageParsed
+            yield from self._after_backlog((record,)) if is_result else (record,)
         yield from self._faults.poll(self._has_backlog)
         yield from self._attachments.follow_driver()
         yield from self._after_backlog(self._survivors.due())
