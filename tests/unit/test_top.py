@@ -15,6 +15,7 @@ from gpuwarden.sources.detect import open_records
 from tests.support import cli, scenes
 from tests.support.needs import FIXTURES
 from tests.support.terminal import COLOUR, terminal
+from tests.unit import calls
 
 CAPTURE = FIXTURES / "capture-v1.capture"
 LEAVES_FULL_SCREEN = "\x1b[?1049l"
@@ -81,6 +82,23 @@ def test_live_an_ended_process_goes_unless_it_has_findings(monkeypatch):
     camera.take("source")
     users = [(row.cells["container"], row.cells["calls"]) for row in camera.take("source").users]
     assert users == [("train", "0"), ("thief", "0")]
+
+
+def test_live_memory_drops_after_a_free_and_a_file_shows_the_peak():
+    scene, client = scenes.Scene(), scenes.client_of(7)
+    more = scene.calls(7, calls.memory(client, calls.NEW, scenes.GIB))
+    observer, live = observed([*scene.opening, *scene.context(7, 2 * scenes.GIB), *more], True)
+    shown = []
+    for step in (
+        [],
+        scene.calls(7, calls.free(client, calls.MEMORY)),
+        [records.ProcessExit(None, 7)],
+    ):
+        observer.feed(step)
+        shown += [row.cells["memory"] for row in live.take("source").users]
+    assert shown == ["3 GiB", "1 GiB", ""]
+    (row,) = snapshot.Camera(observer.usage, is_live=False).take("source").users
+    assert row.cells["memory"] == "3 GiB"
 
 
 def test_a_pid_that_is_used_again_is_another_process():

@@ -65,6 +65,7 @@ class Observer:
         for record in records:
             self._pipeline.feed(record)
             self.usage.record(record)
+        self.usage.measure(self._pipeline.reserved_by)
         self.usage.summary(self._pipeline.summary())
 
     def recorded(self, recording: Recording) -> Steps:

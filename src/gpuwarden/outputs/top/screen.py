@@ -52,7 +52,7 @@ def user_columns(is_live: bool) -> tuple[Column, ...]:
         Column("process", "Process"),
         Column("gpu", "GPU"),
         Column("contexts", "Ctx", is_number=True),
-        Column("memory", "Memory", is_number=True),
+        Column("memory", "Memory" if is_live else "Peak memory", is_number=True),
         Column("calls", "Calls/s" if is_live else "Calls", is_number=True),
         Column("findings", "Findings"),
         Column("code", "Code", 60),

@@ -89,12 +89,13 @@ class Camera:
                 (calls - self._calls.get(user.number, 0)) / max(now - self._taken_at, 0.1)
             )
         worst, has_ended = user.worst, user.ended_at is not None
+        memory = user.memory if self._is_live else user.peak_memory
         cells = {
             "container": _place(user.container, user.process),
             "process": describe.process_name(user.process) or "unknown",
             "gpu": ",".join(user.gpus.names()),
             "contexts": "ended" if has_ended else str(user.contexts),
-            "memory": byte_size(user.memory) if user.memory else "",
+            "memory": byte_size(memory) if memory else "",
             "calls": f"{calls:,}",
             "findings": f"{user.severities[worst]:,} {worst}" if worst else "",
             "code": _code(user),
@@ -134,6 +135,9 @@ def _user_details(user: User) -> Iterator[tuple[str, str]]:
     if user.gpus.names():
         yield "GPUs", ", ".join(user.gpus.names())
     yield "driver", counted(user.calls, "call")
+    if user.peak_memory:
+        now, peak = byte_size(user.memory), byte_size(user.peak_memory)
+        yield "memory", f"{now}, and {peak} at its peak, with host memory that the driver holds"
     if copies := user.code.copies():
         yield "copies", copies
     for name, count in user.code.launches.counts.most_common(5):

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -37,6 +38,7 @@ class User:
     severities: Counter[Severity] = field(default_factory=Counter)
     contexts: int = 0
     memory: int = 0
+    peak_memory: int = 0
     calls: int = 0
     last_active: int = 0
     ended_at: float | None = None
@@ -54,7 +56,7 @@ class User:
         elif isinstance(event, ContextDestroyed):
             self.contexts = max(0, self.contexts - 1)
         elif isinstance(event, MemoryAllocated):
-            self.memory = event.reserved
+            self.peak_memory = max(self.peak_memory, event.reserved)
         self.code.add(event)
         self.gpus.add(event)
 
@@ -92,7 +94,7 @@ class Usage:
         if isinstance(record, records.ProcessExit):
             now = self._exits[record.pid] = time.monotonic()
             if user := self._by_pid.get(record.pid):
-                user.ended_at = now
+                user.ended_at, user.memory = now, 0
         elif isinstance(record, records.ProcessInfo):
             self._exits.pop(record.pid)
             user = self._by_pid.get(record.pid)
@@ -123,6 +125,11 @@ class Usage:
     def summary(self, summary: Summary) -> None:
         self.closing = summary
 
+    def measure(self, reserved_by: Callable[[int | None], int]) -> None:
+        """Memory is asked for, since a free is no event."""
+        for pid, user in self._by_pid.items():
+            user.memory = reserved_by(pid)
+
     def _new_user(self, event: Event) -> User:
         if len(self.users) >= PROCESS_LIMIT:
             least = min(self.users.values(), key=lambda user: (*standing(user), user.last_active))
@@ -136,9 +143,9 @@ class Usage:
         return user
 
 
-def standing(user: User) -> tuple[bool, int, int]:
+def standing(user: User) -> tuple[bool, int, int, int]:
     worst = user.worst
-    return user.ended_at is None, worst.rank if worst else -1, user.memory
+    return user.ended_at is None, worst.rank if worst else -1, user.memory, user.peak_memory
 
 
 def urgency(group: Group) -> tuple[int, int]:
