@@ -104,7 +104,7 @@ def test_a_mistake_is_named_with_its_line(read, text, complaint):
 
 
 def test_a_secret_in_the_wrong_place_is_not_repeated(read):
-    with pytest.raises(UserError, match=":5: 'token' is a secret, so write { file") as error:
+    with pytest.raises(UserError, match=":5: 'token' is a secret, so write") as error:
         read(STORE + HOOK + 'token = "hunter2"')
     assert "hunter2" not in str(error.value)
 

@@ -153,7 +153,7 @@ def test_what_the_size_limit_takes_before_its_delivery_is_counted(start, server)
         raise_all(service, range(300), message="x" * 2000)
     server.requests, server.answer = [], lambda _: OK
     with start(hook(server)) as service:
-        cli.wait_until(lambda: "id-299" in ids(received(server)))
+        cli.wait_until(lambda: "id-299" in ids(received(server)) and service.health.notices)
     *kept, notice = received(server)
     assert 0 < len(kept) == 300 - service.health.losses()["delivery_expired"] < 100
     assert "dropped before it had them" in notice["message"]

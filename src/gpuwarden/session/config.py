@@ -180,7 +180,7 @@ def _destinations(listed: Node) -> tuple[list[DestinationSettings], frozenset[st
         if settings.name in found:
             raise node.error(f"two destinations are called '{settings.name}'; give each a 'name'.")
         found[settings.name] = settings
-        switch = node.value.get("enabled")
+        switch = node.mapping("a destination").get("enabled")
         if switch and not switch.flag("'enabled'"):
             disabled.add(settings.name)
     return [found[name] for name in found if name not in disabled], frozenset(disabled)
