@@ -57,7 +57,7 @@ def test_alloc_is_decoded_by_the_size_of_its_class(seen):
     assert (call["name"], call["class"]) == ("NV_ESC_RM_ALLOC", "NV01_DEVICE_0")
     assert (call["params"]["hObjectNew"], call["params"]["paramsSize"]) == (ioctls.DEVICE, 0)
     assert (call["params"]["block"]["deviceId"], call["payload"]) == (3, "whole")
-    assert call["process"]["exe"] == str(compiled("sender"))
+    assert call["process"]["exe"] == str(compiled("sender").resolve())
 
 
 def test_a_refused_call_has_an_error_and_no_status(seen):
@@ -73,8 +73,11 @@ def test_bad_payloads_are_reported_as_such(seen):
 
 def test_a_debugger_write_is_found_in_every_spelling_and_only_on_the_drivers_device(seen):
     found = [f for f in seen.report.findings if f["rule"] == "debugger-writes-gpu-memory"]
-    offsets = [finding["evidence"][0]["params"]["block"]["offset"] for finding in found]
+    calls = seen.report.events("driver.ioctl")
+    writes = [call for call in calls if call["control"] == found[0]["evidence"][0]["control"]]
+    offsets = [call["params"]["block"]["offset"] for call in writes if call["payload"] == "whole"]
     assert offsets == [WRONG_MAGIC, *range(len(SPELLINGS)), RENAMED]
+    assert sum(finding["count"] for finding in found) == len(offsets)
 
 
 def test_an_admin_control_is_a_finding_only_from_a_containers_workload(seen):
