@@ -283,6 +283,7 @@ GLOBAL int judge_mount(u64 mount_address, u32 operation)
 	describe_object(hearing, false, (u64)READ(mount, mnt_parent), (u64)READ(mount, mnt_mountpoint));
 	describe_object(hearing, true, 0, (u64)source);
 	take_requested_name(hearing);
+	answers[ASK_DEVICE] = READ(READ(source, d_sb), s_dev);
 	answers[ASK_OPERATION] = operation == OP_MOUNT ? OP_MOUNT : OP_BIND;
 	if (operation == OP_MOUNT) {
 		answers[ASK_SOURCE_ORIGIN] = ORIGIN_ANONYMOUS;

@@ -205,6 +205,43 @@ def test_a_rule_that_the_kernel_cannot_decide_kills_and_replays_the_same(tmp_pat
     assert cli.replay(tmp_path / "capture", "--rules", rules).findings == report.findings
 
 
+def test_a_stalled_monitor_and_an_excepted_filesystem_fail_no_healthy_start(tmp_path):
+    hook, data = toolkit.install(tmp_path / "nvidia-hook"), tmp_path / "data"
+    data.mkdir()
+    made = {name: enforcing.marking(tmp_path, name) for name in ("whole", "part", "root")}
+    for container, source in zip(made.values(), (data, data / "models", "/"), strict=True):
+        (container.rootfs / "mnt").mkdir()
+        container.add_hook("createContainer", hook, "bind", str(source), f"{container.rootfs}/mnt")
+    for name, call in (
+        ("listed", ioctls.debugger_write()),
+        ("unlisted", ioctls.set_compute_mode()),
+    ):
+        sending = shlex.join(["/sender", "/dev/full", *call])
+        made[name] = bundle(tmp_path, name, ["sh", "-c", sending])
+        made[name].add(compiled("sender"), "/sender")
+        made[name].config["annotations"] = {enforcing.IMAGE: "team/debug"}
+    profile = tmp_path / "profile.yaml"
+    profile.write_text(
+        "{version: 1, profile: p, images: [team/debug], driver: {roles: [debugger]}}"
+    )
+    exception = {"name": "data", "when": {"source.path": {"prefix": str(data)}}}
+    override = {"version": 1, "override": "hook-mounts-unexpected", "exceptions": [exception]}
+    starts = [shlex.join(container.command()) for container in made.values()]
+    mounting = f'mount -t tmpfs data {data}; mkdir {data}/models; exec "$@"'
+    # While gpuwarden is stopped, the kernel gets no container's labels.
+    report = cli.run(
+        ["sh", "-c", "\n".join(["kill -STOP $PPID", *starts, "kill -CONT $PPID"])],
+        *("--enforce", "--rules", write_rules(tmp_path / "rules.yaml", override)),
+        *("--profile", profile, "--profile", "default", *cli.STAND_IN),
+        prefix=["unshare", "--mount", "sh", "-ec", mounting, "sh"],
+    )
+    for name, container in made.items():
+        is_blocked = any(event["verdict"] for event in report.events("", container.id))
+        is_told = any(f["action"] != "alert" for f in report.findings_in(container.id))
+        assert is_blocked == is_told == (name in ("root", "unlisted")), name
+    assert [enforcing.has_started(made[name]) for name in ("whole", "part")] == [True, True]
+
+
 def test_programs_that_stop_nothing_are_refused(monkeypatch):
     monkeypatch.setattr(enforcer, "_ways", lambda _: [enforcer.Way("kill", ())])
     with pytest.raises(

@@ -8,9 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuwarden.driver.catalogue import Catalogue
+from gpuwarden.host.procfs import Mount
 from gpuwarden.model import records
-from gpuwarden.model.decisions import Ask, AskContainer, Question, Subject, Unreadable
+from gpuwarden.model.decisions import UNDESCRIBED, Ask, AskContainer, Question, Subject, Unreadable
 from gpuwarden.model.errors import UserError
+from gpuwarden.model.events.faults import XidReported
 from gpuwarden.model.events.hooks import Hook, HookMounted, HookWrote, Source
 from gpuwarden.model.identity import Container, Process
 from gpuwarden.policy.deny import Machine, compile_denials
@@ -27,6 +29,8 @@ from tests.support.enforcing import rule, write_rules
 CALLS = Catalogue("580.126.20")
 CONTROL, ALLOC, FREE = 0x2A, 0x2B, 0x29
 WRITES, MOUNTS = "hook-writes-host-file", "hook-mounts-unexpected"
+DRIFT, NAMELESS = "profile-driver-drift", 0x7777
+DRIFTING = {ioctls.DEBUG_WRITE, ioctls.SET_COMPUTE_MODE, NAMELESS}
 
 
 def walk(graph, answers, container=None):
@@ -135,6 +139,67 @@ def test_the_privilege_of_an_unlisted_firmware_control_is_in_its_number(tmp_path
     assert verdicts == ["admin", "admin", "admin", None, None]
 
 
+def profiled(folder, profiles, *documents):
+    (folder / "profiles.yaml").write_text("\n---\n".join(profiles))
+    rules = load_rules([write_rules(folder / "rules.yaml", *documents)] if documents else [])
+    restrictions = restrictions_of(load_profiles([folder / "profiles.yaml"]), Scope.NODE)
+    return compile_denials(rules, restrictions, Machine(CALLS))
+
+
+def profile(name, images, roles="query"):
+    return f"{{version: 1, profile: {name}, images: ['{images}'], driver: {{roles: [{roles}]}}}}"
+
+
+def denied_controls(graph, container):
+    return {n for n in DRIFTING if walk(graph, call(CONTROL, n), container) == DRIFT}
+
+
+@pytest.mark.parametrize(
+    ("others", "denied"),
+    [("*", {ioctls.SET_COMPUTE_MODE, NAMELESS}), ("<none>", set())],
+)
+def test_a_container_without_labels_yet_is_denied_only_what_no_image_may_do(
+    tmp_path, others, denied
+):
+    graph = profiled(tmp_path, [profile("a", "team/a", "debugger"), profile("rest", others)])
+    assert denied_controls(graph, UNDESCRIBED) == denied
+    assert denied_controls(graph, Container("unnamed")) == DRIFTING
+
+
+@pytest.mark.parametrize(
+    ("change", "denied"),
+    [
+        ({"match": {"role": "debugger"}}, {ioctls.DEBUG_WRITE}),
+        ({"match": {"section": "modules"}}, set()),
+        ({"match": {"container.id": "b"}}, set()),
+        ({"when": {"role": "debugger"}}, {ioctls.SET_COMPUTE_MODE, NAMELESS}),
+        ({"when": {"item": {"prefix": "NV2080_"}}}, {ioctls.DEBUG_WRITE, NAMELESS}),
+        ({"when": {"item": "control 0x7777"}}, {ioctls.DEBUG_WRITE, ioctls.SET_COMPUTE_MODE}),
+        ({"when": {"profile": "rest"}}, set()),
+        ({"when": {"profile": "other"}}, DRIFTING),
+    ],
+)
+def test_the_kernel_honours_overrides_of_the_drift_rule(tmp_path, change, denied):
+    keys = {"exceptions": [{"name": "mine"} | change]} if "when" in change else change
+    graph = profiled(
+        tmp_path, [profile("rest", "team/a")], {"version": 1, "override": DRIFT} | keys
+    )
+    assert denied_controls(graph, Container("a", "team/a")) == denied
+
+
+@pytest.mark.parametrize("match", [{"status": "NV_OK"}, {"item": {"prefix": "control 0x20"}}])
+def test_a_drift_that_the_kernel_cannot_tell_is_refused(tmp_path, match):
+    with pytest.raises(UserError, match="the kernel cannot"):
+        graph_of(tmp_path, {"version": 1, "override": DRIFT, "match": match})
+
+
+def test_a_copy_of_a_built_in_rule_that_no_longer_denies_is_pointed_out(tmp_path):
+    copy = rule(WRITES, ["hook.write"], {"origin": "host"})
+    del copy["action"]
+    assert "does not enforce it" in " ".join(graph_of(tmp_path, copy).notes)
+    assert graph_of(tmp_path, {"version": 1, "override": WRITES, "action": "alert"}).notes == []
+
+
 def test_a_profile_is_enforced_on_containers_and_spares_the_nodes_daemons():
     restrictions = restrictions_of(load_profiles(["default"]), Scope.NODE)
     graph, container = compile_denials(load_rules(), restrictions, Machine(CALLS)), Container("a")
@@ -156,7 +221,37 @@ def test_a_profile_is_enforced_on_containers_and_spares_the_nodes_daemons():
     ],
 )
 def test_a_bound_folder_is_judged_by_its_path_within_its_filesystem(path, verdict):
-    answers = {
+    assert walk(compile_denials(load_rules(), (), Machine()), bound(path)) == verdict
+
+
+@pytest.mark.parametrize(
+    ("excepted", "spared"),
+    [
+        ({"prefix": "/data"}, {(2, "/"), (2, "/x")}),
+        ("/data", {(2, "/")}),
+        ({"glob": "/data/*"}, {(2, "/"), (2, "/x")}),
+        ("/srv", {(1, "/@/srv")}),
+        ("/home", {(1, "/@home")}),
+    ],
+)
+def test_an_exception_reaches_into_the_filesystems_mounted_there(tmp_path, excepted, spared):
+    exception = {"name": "mine", "when": {"source.path": excepted}}
+    override = {"version": 1, "override": MOUNTS, "exceptions": [exception]}
+    mounts = [
+        Mount(1, 1, "/@", "/", "btrfs"),
+        Mount(2, 1, "/@home", "/home", "btrfs"),
+        Mount(3, 2, "/", "/data", "xfs"),
+    ]
+    rules = load_rules([write_rules(tmp_path / "rules.yaml", override)])
+    graph = compile_denials(rules, (), Machine(mounts=mounts))
+    paths = ("/", "/x", "/@", "/@/srv", "/@home", "/@home2")
+    tried = {(1, path) for path in paths} | {(2, "/"), (2, "/x"), (3, "/")}
+    assert {each for each in tried if not walk(graph, bound(each[1], each[0]))} == spared
+
+
+def bound(path, device=0):
+    return {
+        Question.DEVICE: device,
         Question.KIND: Subject.MOUNT,
         Question.VENDOR: "nvidia",
         Question.STAGE: None,
@@ -166,7 +261,6 @@ def test_a_bound_folder_is_judged_by_its_path_within_its_filesystem(path, verdic
         Question.SOURCE_TYPE: "directory",
         Question.SOURCE_PATH: path,
     }
-    assert walk(compile_denials(load_rules(), (), Machine()), answers) == verdict
 
 
 @pytest.mark.parametrize(
@@ -227,3 +321,35 @@ def test_only_a_verdict_makes_a_finding_denied():
     assert outcomes(event, "lsm") == [(WRITES, "denied", None)]
     event.origin = "container"  # the rule no longer matches, and the denial is still reported
     assert outcomes(event, "lsm") == [(WRITES, "denied", None)]
+
+
+def killing(folder, match):
+    """The engine, and the pids that it has asked to kill."""
+    path = write_rules(folder / "rules.yaml", rule("mine", ["gpu.xid"], match, "kill"))
+    engine, asked = Engine(load_rules([path])[-1:]), []
+    engine.outcomes.mode = "kill"
+    engine.outcomes.kill = lambda event: not asked.append(event.process.pid)
+    return engine, asked
+
+
+@pytest.mark.parametrize(
+    ("xid", "caused_by", "action"),
+    [
+        *((xid, None, "alert") for xid in (45, 48, 79, 109, 119)),
+        (43, 48, "alert"),
+        (43, 13, "killed"),
+        (31, None, "killed"),
+    ],
+)
+def test_an_xid_kills_only_a_process_that_caused_it(tmp_path, xid, caused_by, action):
+    engine, asked = killing(tmp_path, {"xid": xid})
+    (finding,) = engine.judge(XidReported(xid=xid, caused_by=caused_by, process=Process(7)), None)
+    assert (finding.action, asked) == (action, [7] * (action == "killed"))
+
+
+def test_a_new_process_with_a_killed_ones_pid_is_not_taken_for_dead(tmp_path):
+    engine, asked = killing(tmp_path, {"xid": 31})
+    for _ in range(2):
+        engine.process_seen(7)
+        engine.judge(XidReported(xid=31, process=Process(7)), None)
+    assert asked == [7, 7]

@@ -258,3 +258,13 @@ def test_of_a_whole_node_only_images_that_use_the_gpu_are_learnt():
     node = [records.SourceInfo("sensor", "full", scope="node"), *workload(hook, image="web")]
     (profile,) = learnt(node + workload(hook, control(0x201), image="train"))
     assert (profile.images, list(profile.hooks)) == ({"train"}, ["/usr/bin/dockerd"])
+
+
+@pytest.mark.parametrize("images", ["team/train", "team/other"])
+def test_a_call_that_the_kernel_blocked_by_another_profile_is_still_reported(images):
+    profiles = parsed(
+        f"{{version: 1, profile: p, images: [{images}], driver: {{roles: [debugger]}}}}"
+    )
+    verdict = records.Verdict("denied", "profile-driver-drift")
+    findings = judged(profiles, workload(replace(control(READ_MEMORY), verdict=verdict))).findings
+    assert [f.rule for f in findings if f.action == "denied"] == ["profile-driver-drift"]

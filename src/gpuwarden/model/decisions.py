@@ -24,7 +24,7 @@ class Question(IntEnum):
     ROLE = 3
     ADMIN = 4
     UID = 5
-    DEVICE = 6
+    DEVICE = 6  # the driver's node or, for a mount, the filesystem of its source
     UVM = 7
     NUMBER = 8
     WRAPPED = 9

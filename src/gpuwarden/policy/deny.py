@@ -1,10 +1,12 @@
 """Compiles the rules with `action: deny` into the graph that the kernel follows."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
 
+from gpuwarden.host.procfs import Mount
 from gpuwarden.model.decisions import ALLOW, STEP_LIMIT, Answer, Graph, Question, Subject
 from gpuwarden.model.errors import UserError
 from gpuwarden.model.events.driver import DriverIoctl
@@ -30,6 +32,7 @@ from gpuwarden.policy.tree import (
 )
 
 TOOLKIT_PREFIX = "nvidia-"
+_NAMELESS = re.compile(r"[a-z]+ (0x[0-9a-f]+)")  # as a profile spells an operation without a name
 _WORKLOAD = Compare("process.role", "equals", ("workload", "host"))  # as under `run`
 
 
@@ -39,7 +42,9 @@ class Restriction:
 
     selects: Callable[[Container | None], bool]
     forbids: Callable[[DriverIoctl], bool]
-    numbers: Collection[int] = ()  # that the profile names, and the driver's table may lack
+    numbers: Collection[int]  # that the profile names, and the driver's table may lack
+    profile: str | None
+    drift_of: Callable[[DriverIoctl], object]  # has the `item` and `role` of a forbidden call
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,7 @@ class Machine:
 
     calls: Calls | None = None
     toolkit: ToolkitInfo = field(default_factory=lambda: ToolkitInfo([], []))
+    mounts: Sequence[Mount] = ()
 
 
 def check_deniable(rule: Rule) -> None:
@@ -76,6 +82,12 @@ def compile_denials(
                 f"{rule.action_place}: the kernel cannot {error}, so '{rule.id}' cannot deny; "
                 "give it 'action: kill' or 'action: alert'."
             ) from error
+    builder.graph.notes += [
+        f"'{rule.id}' at {rule.place} replaces the built-in rule and lacks 'action: deny', so the "
+        "kernel does not enforce it."
+        for rule in rules
+        if rule.id in fields.INVARIANTS and rule.action == "alert" and not rule.overridden_at
+    ]
     builder.graph.root = builder.ask(Question.KIND, first, ALLOW)
     return builder.graph
 
@@ -100,13 +112,16 @@ class _Compiler:
         self._kind = kind
         self._known = fields.KNOWN[kind]
         self._may_block_less = False
+        self._fixed: dict[str, Answer] = {"kind": kind, "profile": None, **fields.DRIVER_DRIFT}
+        self._restriction: Restriction | None = None
 
     def rule(self, restrictions: Sequence[Restriction], exits: Exits) -> int:
         step = self._rule.steps[-1]
         exceptions = [Not(exception.when) for exception in step.exceptions]
         if self._kind == fields.DRIFT:
-            matched = self._restrictions(restrictions, exits)
-            return self._branch(all_of([_WORKLOAD, *exceptions]), exits._replace(yes=matched))
+            self._branch(step.tree, exits)  # is refused even while there is no profile
+            matched = self._restrictions(restrictions, step.tree, exits)
+            return self._branch(_WORKLOAD, exits._replace(yes=matched))
         narrowing = fields.INVARIANTS.get(self._rule.id)
         if narrowing is None:
             return self._branch(step.tree, exits)
@@ -114,10 +129,12 @@ class _Compiler:
         self._may_block_less = True
         return self._branch(all_of([narrowing, step.match]), exits._replace(yes=unexcepted))
 
-    def _restrictions(self, restrictions: Sequence[Restriction], exits: Exits) -> int:
+    def _restrictions(self, restrictions: Sequence[Restriction], tree: Tree, exits: Exits) -> int:
         node = exits.no
         for each in restrictions if self._machine.calls else ():
-            forbidden = self._calls(each.forbids, each.numbers, exits)
+            self._restriction, self._fixed["profile"] = each, each.profile
+            matched = exits._replace(yes=self._branch(tree, exits))
+            forbidden = self._calls(each.forbids, each.numbers, matched)
             node = self._builder.ask_container(each.selects, Exits(forbidden, node))
         return node
 
@@ -128,6 +145,8 @@ class _Compiler:
                 return self._builder.ask_container(
                     lambda container: holds(SimpleNamespace(container=container)), exits
                 )
+            case fields.CALL, _ if self._kind == fields.DRIFT:
+                return self._drifts(tree, exits)
             case fields.CALL, _:
                 return self._calls(self._matcher(tree), self._numbers_in(tree), exits)
             case _, Not(part):
@@ -162,6 +181,15 @@ class _Compiler:
         calls = self._machine.calls
         return CallTable(self._builder, calls, holds, numbers, exits).build() if calls else exits.no
 
+    def _drifts(self, tree: Tree, exits: Exits) -> int:
+        numbers = [number for leaf in leaves(tree) for number in _nameless_items(leaf)]
+        if (each := self._restriction) is None:
+            return exits.no
+        holds = self._matcher(tree)
+        return self._calls(
+            lambda call: holds(each.drift_of(call)), {*each.numbers, *numbers}, exits
+        )
+
     def _numbers_in(self, tree: Tree) -> list[int]:
         numbers: list[int] = []
         for leaf in leaves(tree):
@@ -188,13 +216,15 @@ class _Compiler:
                 has_source = leaf.field.startswith("source.")
                 return ask(Question.SOURCE_PATH, {True: node}, exits.no) if has_source else node
             case fields.Text(question) if isinstance(leaf, Compare):
-                return texts.ask_text(self._builder, question, self._patterns(leaf, exits), exits)
+                if (self._kind, leaf.field) == ("hook.mount", "source.path"):
+                    return self._mount_source(texts.patterns_of(leaf), exits)
+                return texts.ask_text(self._builder, question, texts.patterns_of(leaf), exits)
             case fields.Text(question):
                 return ask(question, {True: exits.yes}, exits.no)
             case fields.SOURCE:
                 return ask(Question.SOURCE_PATH, {True: exits.yes}, exits.no)
-            case fields.KIND:
-                return exits.of(self._holds(leaf, self._kind))
+            case fields.FIXED:
+                return exits.of(self._holds(leaf, self._fixed[leaf.field]))
             case fields.UID if isinstance(leaf, Exists):
                 return exits.yes
             case fields.UID:
@@ -226,15 +256,18 @@ class _Compiler:
         outcomes = [*edges.values()]
         return self._builder.ask(choice.question, edges, max({*outcomes}, key=outcomes.count))
 
-    def _patterns(self, leaf: Compare, exits: Exits) -> list[texts.Pattern]:
-        patterns = texts.patterns_of(leaf)
-        if (self._kind, leaf.field) != ("hook.mount", "source.path"):
-            return patterns
+    def _mount_source(self, patterns: list[texts.Pattern], exits: Exits) -> int:
         if not exits.negated:
             raise UndecidableError(
                 "see the whole 'source.path' of a mount, and may only except one"
             )
-        return texts.with_tails(patterns)
+        builder, question = self._builder, Question.SOURCE_PATH
+        by_tail = texts.ask_text(builder, question, texts.with_tails(patterns), exits)
+        by_device: dict[Answer, int] = {
+            device: texts.ask_text(builder, question, inside, exits._replace(no=by_tail))
+            for device, inside in texts.within_filesystems(patterns, self._machine.mounts).items()
+        }
+        return builder.ask(Question.DEVICE, by_device, by_tail)
 
     def _holds(self, leaf: Leaf, value: Answer) -> bool:
         return self._matcher(leaf)(_event_with(leaf.field, value))
@@ -244,6 +277,18 @@ def _event_with(name: str, value: object) -> object:
     for part in reversed(name.split(".")):
         value = SimpleNamespace(**{part: value})
     return value
+
+
+def _nameless_items(leaf: Leaf) -> list[int]:
+    if leaf.field != "item" or not isinstance(leaf, Compare):
+        return []
+    values = [str(value) for value in leaf.values]
+    if leaf.operator == "equals":
+        return [int(found[1], 16) for found in map(_NAMELESS.fullmatch, values) if found]
+    # Only NVIDIA's names have capitals.
+    if any(value == value.lower() for value in values):
+        raise UndecidableError("test the 'item' of a nameless operation except against a list")
+    return []
 
 
 def _listed_numbers(leaf: Leaf) -> list[int]:

@@ -16,6 +16,11 @@ SUBJECTS = {
     "hook.mount": Subject.MOUNT,
 }
 DRIFT, DRIFT_RULE = "profile.drift", "profile-driver-drift"
+DRIVER_DRIFT: dict[str, Answer] = {
+    "section": "driver",
+    "cause": "driver.ioctl",
+    "unreadable": False,
+}
 
 
 def _is(field: str, *values: str) -> Tree:
@@ -58,8 +63,8 @@ class Group(NamedTuple):
     name: str
 
 
-CONTAINER, CALL, UID, KIND, LOG, SOURCE = map(
-    Group, ("container", "call", "uid", "kind", "log", "source")
+CONTAINER, CALL, UID, FIXED, LOG, SOURCE = map(
+    Group, ("container", "call", "uid", "fixed", "log", "source")
 )
 CALL_NUMBERS = ("number", "class_id", "control_id")
 
@@ -84,7 +89,7 @@ _CALLER: dict[str, Knowledge] = {
     "process.uid": UID,
 }
 _HOOK: dict[str, Knowledge] = _CALLER | {
-    "kind": KIND,
+    "kind": FIXED,
     "hook.vendor": _choice(Question.VENDOR, "other", "nvidia"),
     "hook.stage": Choice(
         Question.STAGE,
@@ -110,7 +115,7 @@ _CHANGE: dict[str, Knowledge] = _HOOK | {
     "source.name": Text(Question.SOURCE_NAME),
     "source.filesystem": Text(Question.SOURCE_FILESYSTEM),
 }
-_DRIVER: dict[str, Knowledge] = _CALLER | {"kind": KIND, "device": _DEVICE}
+_DRIVER: dict[str, Knowledge] = _CALLER | {"kind": FIXED, "device": _DEVICE}
 
 KNOWN: dict[str, dict[str, Knowledge]] = {
     "driver.open": _DRIVER,
@@ -123,5 +128,7 @@ KNOWN: dict[str, dict[str, Knowledge]] = {
     "hook.write": _CHANGE
     | {"operation": _choice(Question.OPERATION, *get_args(records.Change)), "log": LOG},
     "hook.mount": _CHANGE | {"operation": _choice(Question.OPERATION, "mount", "bind")},
-    DRIFT: _CALLER,
+    DRIFT: _CALLER
+    | dict.fromkeys(("kind", *DRIVER_DRIFT, "profile"), FIXED)
+    | dict.fromkeys(("item", "role"), CALL),
 }

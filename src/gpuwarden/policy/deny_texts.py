@@ -1,11 +1,13 @@
 """Compiles comparisons of a text into an automaton, which the kernel follows byte by byte."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator
 from enum import Enum
 from fnmatch import fnmatchcase
 from typing import TypeAlias
 
+from gpuwarden.host.procfs import Mount
 from gpuwarden.model.decisions import TEXT_LIMIT, Answer, Ask, Question
 from gpuwarden.policy.deny_graph import Exits, GraphBuilder, UndecidableError
 from gpuwarden.policy.tree import Compare
@@ -48,6 +50,27 @@ def with_tails(patterns: list[Pattern]) -> list[Pattern]:
         if part == slash and any(rest not in (slash, *Run) for rest in pattern[at:])
     ]
     return [*patterns, *tails]
+
+
+def within_filesystems(
+    patterns: list[Pattern], mounts: Iterable[Mount]
+) -> dict[int, list[Pattern]]:
+    """By device: what patterns that begin at the host's root say of each filesystem they reach."""
+    anchored = [pattern for pattern in patterns if pattern and not isinstance(pattern[0], Run)]
+    found: dict[int, list[Pattern]] = {}
+    for mount in mounts if anchored else ():
+        if mount.point == mount.root:
+            continue
+        state = _closed(anchored, ((index, 0) for index in range(len(anchored))))
+        for byte in os.fsencode(mount.point.rstrip("/")):
+            state = _advanced(anchored, state, byte)
+        inside = literal(mount.root.rstrip("/") + "/")
+        reached = [(*inside, *anchored[n][at:]) for n, at in _advanced(anchored, state, SLASH)]
+        if any(at == len(anchored[index]) for index, at in state):
+            reached.append(literal(mount.root))
+        if reached:
+            found.setdefault(mount.device, []).extend(reached)
+    return found
 
 
 def ask_text(

@@ -95,12 +95,13 @@ class Engine:
         return _counted(self._breaches.close_all())
 
     def process_exited(self, pid: int) -> None:
-        self.outcomes.process_exited(pid)
+        self.outcomes.forget(pid)
         for tracker in self._trackers.values():
             tracker.process_exited(pid)
 
     def process_seen(self, pid: int) -> None:
         """So that a process does not inherit the progress of a dead one with its pid."""
+        self.outcomes.forget(pid)  # its exit may have been lost
         for tracker in self._trackers.values():
             tracker.process_seen(pid)
 

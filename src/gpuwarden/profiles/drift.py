@@ -8,6 +8,7 @@ from gpuwarden.model.events.device import KernelLaunched, ModuleLoaded
 from gpuwarden.model.events.driver import DriverIoctl, DriverOpened
 from gpuwarden.model.events.profiles import ProfileDrifted, ProfileMissing, Section
 from gpuwarden.model.records import SourceInfo
+from gpuwarden.policy.deny_fields import DRIFT_RULE
 from gpuwarden.profiles import subjects
 from gpuwarden.profiles.images import Profiles
 from gpuwarden.profiles.kernels import plain_name
@@ -17,6 +18,8 @@ from gpuwarden.profiles.roles import operation_of, role_of
 
 REPORTED_LIMIT = 8192
 KERNELS_SHOWN = 5
+# Nothing is blocked silently, even if the kernel went by another profile, as before a reload.
+UNKNOWN_PROFILE = "<unknown>"
 _JUDGED = (DriverIoctl, DriverOpened, ModuleLoaded, KernelLaunched, hooks.HookEvent)
 
 
@@ -31,23 +34,28 @@ class Drift:
             yield event
             if isinstance(event, _JUDGED) and subjects.counts(event, source):
                 yield from self._departures(event)
+            elif isinstance(event, DriverIoctl) and _is_blocked_as_drift(event):
+                yield drift_of_call(event, UNKNOWN_PROFILE)
 
     def _departures(self, event: Event) -> Iterator[Event]:
         profile = self._profiles.select(event.container and event.container.image)
+        if isinstance(event, DriverIoctl):
+            if profile and not _allows_call(profile, event):
+                yield drift_of_call(event, profile.name)
+            elif _is_blocked_as_drift(event):
+                yield drift_of_call(event, UNKNOWN_PROFILE)
         if profile is None:
             yield from self._missing(event)
-        elif isinstance(event, DriverIoctl):
-            yield from _of_driver(event, profile)
         elif isinstance(event, ModuleLoaded):
             if profile.modules and not allows_module(profile.modules, event):
                 yield _of_module(event, profile)
         elif isinstance(event, KernelLaunched):
             name = plain_name(event.kernel) if event.kernel else None
             if name and profile.kernels is not None and name not in profile.kernels:
-                yield _drifted(event, profile, "kernels", name)
+                yield _drifted(event, profile.name, "kernels", name)
         elif isinstance(event, hooks.HookEvent) and profile.hooks is not None:
             for item in _of_hook(event, profile.hooks):
-                yield _drifted(event, profile, "hooks", item)
+                yield _drifted(event, profile.name, "hooks", item)
 
     def _missing(self, event: Event) -> Iterator[Event]:
         workload = event.container.id if event.container else ""
@@ -70,21 +78,31 @@ def _of_module(event: ModuleLoaded, profile: Profile) -> Event:
     # Without its kernels, a module may yet be one that `jit` allows.
     needs_kernels = bool(profile.modules and profile.modules.jit.patterns and event.parse_error)
     unreadable = event.sha256 is None or (needs_kernels and not event.kernels)
-    drifted = _drifted(event, profile, "modules", event.sha256 or "a module", unreadable)
+    drifted = _drifted(event, profile.name, "modules", event.sha256 or "a module", unreadable)
     drifted.source = subjects.file_of(event)
     drifted.kernels = [plain_name(name) for name in (event.kernels or ())[:KERNELS_SHOWN]]
     return drifted
 
 
-def _of_driver(event: DriverIoctl, profile: Profile) -> Iterator[Event]:
+def _allows_call(profile: Profile, event: DriverIoctl) -> bool:
+    if profile.driver is None:
+        return True
     operation = operation_of(event)
-    if profile.driver is None or (operation and profile.driver.allows(operation)):
-        return
+    return operation is not None and profile.driver.allows(operation)
+
+
+def _is_blocked_as_drift(event: DriverIoctl) -> bool:
+    verdict = event.verdict
+    return verdict is not None and verdict.rule == DRIFT_RULE and not verdict.unreadable
+
+
+def drift_of_call(event: DriverIoctl, profile: str) -> ProfileDrifted:
+    operation = operation_of(event)
     item = operation.label if operation else event.name or f"escape {event.number:#x}"
     drifted = _drifted(event, profile, "driver", item, unreadable=operation is None)
     drifted.role = role_of(operation) if operation else None
     drifted.status = event.status or event.error
-    yield drifted
+    return drifted
 
 
 def _of_hook(event: hooks.HookEvent, allowed: Hooks) -> Iterator[str]:
@@ -105,7 +123,7 @@ def _of_hook(event: hooks.HookEvent, allowed: Hooks) -> Iterator[str]:
 
 
 def _drifted(
-    event: Event, profile: Profile, section: Section, item: str, unreadable: bool = False
+    event: Event, profile: str, section: Section, item: str, unreadable: bool = False
 ) -> ProfileDrifted:
     return ProfileDrifted(
         time=event.time,
@@ -114,7 +132,7 @@ def _drifted(
         gpu=event.gpu,
         count=event.count,
         verdict=event.verdict,
-        profile=profile.name,
+        profile=profile,
         section=section,
         item=item,
         unreadable=unreadable,

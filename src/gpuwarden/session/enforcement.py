@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuwarden.driver.catalogue import Catalogue
+from gpuwarden.host import procfs
 from gpuwarden.model import devices, records
 from gpuwarden.model.errors import UserError, reason
 from gpuwarden.model.records import Gap, Record
@@ -40,6 +41,13 @@ def _uvm_major() -> int:
         words = Path("/proc/devices").read_text().split()
         return int(words[words.index(devices.UVM) - 1])
     return 0
+
+
+def _host_mounts(scope: Scope) -> list[procfs.Mount]:
+    """A daemon may be in a container of its own."""
+    with contextlib.suppress(OSError):
+        return [*procfs.mounts("self" if scope == Scope.TREE else 1)]
+    return []
 
 
 def caveats(way: Way) -> list[str]:
@@ -88,7 +96,8 @@ class EnforcingSensor(LiveSensor):
         denies_calls = restrictions or any(
             rule.action == "deny" and "driver.ioctl" in rule.kinds for rule in rules
         )
-        machine = Machine(Catalogue(self._version) if denies_calls else None, self._toolkit)
+        calls = Catalogue(self._version) if denies_calls else None
+        machine = Machine(calls, self._toolkit, _host_mounts(self._watch.scope))
         graph = compile_denials(rules, restrictions, machine)
         try:
             self._decisions.install(graph)

@@ -1,10 +1,14 @@
 """A profile's driver section, as something that the kernel can enforce."""
 
 import contextlib
+from collections.abc import Callable
+from functools import partial, reduce
 
+from gpuwarden.model.decisions import UNDESCRIBED
 from gpuwarden.model.events.driver import DriverIoctl
 from gpuwarden.model.identity import Container
 from gpuwarden.policy.deny import Restriction
+from gpuwarden.profiles.drift import drift_of_call
 from gpuwarden.profiles.images import Profiles
 from gpuwarden.profiles.profile import Driver, Profile
 from gpuwarden.profiles.roles import numbers_with_roles, operation_of
@@ -12,19 +16,34 @@ from gpuwarden.sensor.layouts import Scope
 
 
 def restrictions_of(profiles: Profiles, scope: Scope) -> list[Restriction]:
-    def restriction(profile: Profile, driver: Driver) -> Restriction:
-        def selects(container: Container | None) -> bool:
-            if container is None and scope == Scope.NODE:  # the node's own daemons
-                return False
-            return profiles.select(container and container.image) is profile
+    def selects(profile: Profile, container: Container | None) -> bool:
+        if container is UNDESCRIBED or (container is None and scope == Scope.NODE):
+            return False  # its image is not known yet, or it is one of the node's own daemons
+        return profiles.select(container and container.image) is profile
 
-        def forbids(call: DriverIoctl) -> bool:
-            operation = operation_of(call)
-            return operation is not None and not driver.allows(operation)
+    restrictions = [
+        _restriction(partial(selects, profile), [profile.driver], profile.name)
+        for profile in profiles.all
+        if profile.driver
+    ]
+    # Until its image is known, a container is denied only what it would be under every name.
+    drivers = [profile.driver for profile in profiles.all if profile.driver]
+    if len(drivers) == len(profiles.all) and any("*" in each.images for each in profiles.all):
+        restrictions.append(_restriction(lambda container: container is UNDESCRIBED, drivers, None))
+    return restrictions
 
-        return Restriction(selects, forbids, {*numbers_with_roles(), *_numbers_in(driver)})
 
-    return [restriction(profile, profile.driver) for profile in profiles.all if profile.driver]
+def _restriction(
+    selects: Callable[[Container | None], bool], drivers: list[Driver], name: str | None
+) -> Restriction:
+    driver = reduce(Driver.__or__, drivers)
+
+    def forbids(call: DriverIoctl) -> bool:
+        operation = operation_of(call)
+        return operation is not None and not driver.allows(operation)
+
+    numbers = {*numbers_with_roles(), *_numbers_in(driver)}
+    return Restriction(selects, forbids, numbers, name, partial(drift_of_call, profile=name or ""))
 
 
 def _numbers_in(driver: Driver) -> list[int]:
