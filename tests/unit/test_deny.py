@@ -20,7 +20,9 @@ from gpuwarden.policy.engine import Engine
 from gpuwarden.policy.rule import Step
 from gpuwarden.policy.rules import load_rules
 from gpuwarden.policy.tree import Compare
+from gpuwarden.profiles.learner import IMAGE_LIMIT
 from gpuwarden.profiles.reading import load_profiles
+from gpuwarden.sensor.enforcer import TABLE_SIZES
 from gpuwarden.sensor.layouts import Scope
 from gpuwarden.session.restrictions import restrictions_of
 from tests.support import ioctls
@@ -187,6 +189,19 @@ def test_the_kernel_honours_overrides_of_the_drift_rule(tmp_path, change, denied
     assert denied_controls(graph, Container("a", "team/a")) == denied
 
 
+def test_the_profiles_of_a_whole_node_fit_the_kernels_table_even_during_a_reload(tmp_path):
+    roles = ("query, firmware, compute", "query, firmware, compute, debugger")
+    profiles = [profile(f"p{n}", f"team/{n}", roles[n % 2]) for n in range(IMAGE_LIMIT)]
+    exception = {"name": "mine", "when": {"profile": "p2"}}
+    graph = profiled(
+        tmp_path, profiles, {"version": 1, "override": DRIFT, "exceptions": [exception]}
+    )
+    edges = sum(len(getattr(node, "edges", ())) + 1 for node in graph.nodes)
+    assert 2 * edges < TABLE_SIZES["edges"]
+    denied = [denied_controls(graph, Container("a", f"team/{n}")) for n in range(3)]
+    assert denied == [DRIFTING, DRIFTING - {ioctls.DEBUG_WRITE}, set()]
+
+
 @pytest.mark.parametrize("match", [{"status": "NV_OK"}, {"item": {"prefix": "control 0x20"}}])
 def test_a_drift_that_the_kernel_cannot_tell_is_refused(tmp_path, match):
     with pytest.raises(UserError, match="the kernel cannot"):
@@ -270,6 +285,7 @@ def bound(path, device=0):
         (["driver.ioctl"], {"params.block.offset": 1}, "'params.block.offset'"),
         (["driver.ioctl"], {"process.comm": "x"}, "'process.comm'"),
         (["driver.ioctl"], {"control_id": {"at_least": 5}}, "a list of numbers"),
+        (["driver.open"], {"device": "/dev/nvidia1"}, "only such as 'nvidia0'"),
         (["gpu.module_load"], {"sha256": "0"}, "gpu.module_load"),
         (["hook.exec"], {"hook.stage": "prestart"}, "apart"),
         (["hook.exec"], {"path": {"glob": "/a?"}}, "'?'"),

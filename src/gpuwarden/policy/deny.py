@@ -131,11 +131,16 @@ class _Compiler:
 
     def _restrictions(self, restrictions: Sequence[Restriction], tree: Tree, exits: Exits) -> int:
         node = exits.no
+        # A table takes thousands of edges, and most images have the same roles.
+        tables: dict[object, int] = {}
+        about_profile = [leaf for leaf in leaves(tree) if leaf.field == "profile"]
         for each in restrictions if self._machine.calls else ():
             self._restriction, self._fixed["profile"] = each, each.profile
-            matched = exits._replace(yes=self._branch(tree, exits))
-            forbidden = self._calls(each.forbids, each.numbers, matched)
-            node = self._builder.ask_container(each.selects, Exits(forbidden, node))
+            key = (each.forbids, *(self._holds(leaf, each.profile) for leaf in about_profile))
+            if key not in tables:
+                matched = exits._replace(yes=self._branch(tree, exits))
+                tables[key] = self._calls(each.forbids, each.numbers, matched)
+            node = self._builder.ask_container(each.selects, Exits(tables[key], node))
         return node
 
     def _branch(self, tree: Tree, exits: Exits) -> int:
@@ -248,11 +253,14 @@ class _Compiler:
                 names = ", ".join(str(value) for value in values if value)
                 raise UndecidableError(f"tell {names} apart in '{leaf.field}'")
             edges[answer] = exits.of(first)
-        if choice.question == Question.OPERATION and not self._may_block_less:
+        if choice.question in (Question.OPERATION, Question.DEVICE) and not self._may_block_less:
             listed = leaf.values if isinstance(leaf, Compare) and leaf.operator == "equals" else ()
             for value in () if exits.negated else listed:
                 if value not in choice.values:
-                    raise UndecidableError(f"judge the operation '{value}'")
+                    example = next(iter(choice.values))
+                    raise UndecidableError(
+                        f"judge the {leaf.field} '{value}', only such as '{example}'"
+                    )
         outcomes = [*edges.values()]
         return self._builder.ask(choice.question, edges, max({*outcomes}, key=outcomes.count))
 

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import cache, partial, reduce
 
 from gpuwarden.model.decisions import UNDESCRIBED
 from gpuwarden.model.events.driver import DriverIoctl
@@ -21,29 +21,34 @@ def restrictions_of(profiles: Profiles, scope: Scope) -> list[Restriction]:
             return False  # its image is not known yet, or it is one of the node's own daemons
         return profiles.select(container and container.image) is profile
 
+    forbidding = cache(_forbidding)  # one function for equal sections, which then share a table
+
+    def restriction(
+        selects: Callable[[Container | None], bool], driver: Driver, name: str | None
+    ) -> Restriction:
+        numbers = {*numbers_with_roles(), *_numbers_in(driver)}
+        drift_of = partial(drift_of_call, profile=name or "")
+        return Restriction(selects, forbidding(driver), numbers, name, drift_of)
+
     restrictions = [
-        _restriction(partial(selects, profile), [profile.driver], profile.name)
+        restriction(partial(selects, profile), profile.driver, profile.name)
         for profile in profiles.all
         if profile.driver
     ]
     # Until its image is known, a container is denied only what it would be under every name.
     drivers = [profile.driver for profile in profiles.all if profile.driver]
     if len(drivers) == len(profiles.all) and any("*" in each.images for each in profiles.all):
-        restrictions.append(_restriction(lambda container: container is UNDESCRIBED, drivers, None))
+        widest = reduce(Driver.__or__, drivers)
+        restrictions.append(restriction(lambda container: container is UNDESCRIBED, widest, None))
     return restrictions
 
 
-def _restriction(
-    selects: Callable[[Container | None], bool], drivers: list[Driver], name: str | None
-) -> Restriction:
-    driver = reduce(Driver.__or__, drivers)
-
+def _forbidding(driver: Driver) -> Callable[[DriverIoctl], bool]:
     def forbids(call: DriverIoctl) -> bool:
         operation = operation_of(call)
         return operation is not None and not driver.allows(operation)
 
-    numbers = {*numbers_with_roles(), *_numbers_in(driver)}
-    return Restriction(selects, forbids, numbers, name, partial(drift_of_call, profile=name or ""))
+    return forbids
 
 
 def _numbers_in(driver: Driver) -> list[int]:
