@@ -15,7 +15,11 @@ from tests.support.needs import ROOT, program
 KERNELS = {"6.1": "linux-image-{}", "6.12": "linux-image-6.12-{}"}
 MODULES = ("virtio_pci", "9pnet_virtio", "9p", "overlay")
 DRIVER_SOURCE = Path(__file__).with_name("driver")
-MACHINES = {"x86_64": ("q35", "ttyS0"), "aarch64": ("virt", "ttyAMA0")}
+MACHINES = {
+    # QEMU emulates the "fast" string instructions byte by byte.
+    "x86_64": ("q35", "max,-erms,-fsrm,-la57", "ttyS0"),
+    "aarch64": ("virt", "max", "ttyAMA0"),
+}
 
 INIT = """#!/bin/busybox sh
 /bin/busybox --install -s /bin
@@ -100,7 +104,7 @@ def write_initramfs(series, target):
 def boot(series, command, results, kernel_options=""):
     """Starts a guest that runs the command in the checkout. It can write only to `results`."""
     qemu = program(f"qemu-system-{platform.machine()}")
-    machine, console = MACHINES[platform.machine()]
+    machine, cpu, console = MACHINES[platform.machine()]
     kernel, release = unpacked_kernel(series)
     environment = {
         "PATH": os.environ["PATH"] + ":/usr/sbin:/sbin",
@@ -118,7 +122,7 @@ def boot(series, command, results, kernel_options=""):
         return subprocess.Popen(
             [
                 *(qemu, "-machine", machine, "-accel", "tcg"),
-                *("-cpu", "max", "-m", "2G", "-nic", "none", "-nographic", "-no-reboot"),
+                *("-cpu", cpu, "-m", "2G", "-nic", "none", "-nographic", "-no-reboot"),
                 *("-kernel", kernel / f"boot/vmlinuz-{release}", "-initrd", results / "initramfs"),
                 *("-append", f"console={console} quiet panic=-1 mitigations=off {kernel_options}"),
                 *("-virtfs", f"{share},path=/,mount_tag=host,readonly=on"),

@@ -14,8 +14,19 @@ from tests.support.needs import ROOT
 
 pytestmark = pytest.mark.guest
 SUITE_SECONDS = 3600
-# These are slow, and test other programs more than the kernel, so one guest is enough for each.
-LEFT_TO_THE_OTHER = {"6.1": "test_podman.py", "6.12": "test_real_clients.py"}
+# Emulation is slow, so these run on one kernel each, unless GPUWARDEN_GUEST_ALL is set.
+ONLY_ON = {
+    "6.1": (
+        "driver",
+        "libcuda",
+        "real_clients",
+        "tenants",
+        "uvm_events",
+        "scope",
+        "healthy_starts",
+    ),
+    "6.12": ("faults", "floods", "hooks", "launches", "pod", "podman", "whole_node"),
+}
 # Here LSM programs attach and never run. With no securityfs to say so, only the probe can find out.
 WITHOUT_BPF_LSM = "6.1-without-bpf-lsm"
 HIDING_SECURITYFS = ["sh", "-c", 'umount /sys/kernel/security && exec "$@"', "sh"]
@@ -33,7 +44,7 @@ def guests(request, tmp_path_factory):
     compileall.compile_dir(ROOT / "src", quiet=1)
     command = [
         *(sys.executable, "-m", "pytest", "-m", "not host_only", "--color=no"),
-        *("-p", "no:cacheprovider", "-p", "no:hypothesispytest", "--durations=10"),
+        *("-p", "no:cacheprovider", "--disable-plugin-autoload", "--durations=25"),
         "--junit-xml=/run/results/junit.xml",
         *shlex.split(os.environ.get("GPUWARDEN_GUEST_PYTEST", "")),
     ]
@@ -54,9 +65,11 @@ def boot(series, pytest_command, results):
     if series == WITHOUT_BPF_LSM:
         command = [*HIDING_SECURITYFS, *pytest_command, "tests/kernel/test_enforcement.py"]
         return machine.boot("6.1", command, results, "lsm=landlock,lockdown,yama")
-    ignored = [f"--ignore=tests/kernel/{LEFT_TO_THE_OTHER[series]}"]
-    if series != "6.12" or not chart.HAS_TOOLS:
-        ignored.append("--ignore=tests/kernel/test_pod.py")
+    left_out = [name for other in ONLY_ON.keys() - {series} for name in ONLY_ON[other]]
+    if os.environ.get("GPUWARDEN_GUEST_ALL"):
+        left_out = []
+    left_out += [] if chart.HAS_TOOLS else ["pod"]
+    ignored = [f"--ignore=tests/kernel/test_{name}.py" for name in left_out]
     return machine.boot(series, [*pytest_command, "tests/kernel", *ignored], results)
 
 

@@ -26,7 +26,7 @@ UNLOADED_UNSEEN = "535.183.01"
 SPELLINGS = ["plain", "xfer", "upper-bits", "dup", "thread"]
 SPELLINGS += ["32-bit"] if platform.machine() == "x86_64" else []
 GET_ID_INFO, GPU_ID, STALE_BOARD = 0x205, 0x2100, 0xABCD
-UVM_FREE, UVM_INIT_EVENT_TRACKER = 34, 56
+UVM_FREE, UVM_ENABLE_COUNTERS = 34, 60
 EACH_LOAD = pytest.mark.parametrize("version", LOADS)
 EACH_DEPTH = pytest.mark.parametrize("depth", DEPTHS)
 
@@ -79,7 +79,7 @@ def ordinary_work(puppet, load):
     assert client.import_from(client.export(client.memory)) == 0
     assert client.control(0xBAD, ioctls.GET_NAME_STRING, bytes(68)) == 0x33
     with pytest.raises(OSError, match="Invalid argument"):
-        puppet.call(puppet.open("nvidia-uvm-tools"), UVM_INIT_EVENT_TRACKER, bytes(56))
+        puppet.call(puppet.open("nvidia-uvm-tools"), UVM_ENABLE_COUNTERS, bytes(16))
     puppet.call(client.fd, ioctls.FREE, ioctls.free_argument(client.device, client.handle))
 
 
@@ -200,7 +200,7 @@ def test_a_late_uvm_is_decoded_with_the_layouts_of_its_version(run, depth, versi
     assert (mapping["params"]["length"], mapping["status"]) == (puppets.MEMORY_SIZE, "NV_OK")
     assert mapping["params"]["hMemory"] == memory["handle"]
     (tracking,) = (call for call in calls if call["device"] == "nvidia-uvm-tools")
-    assert (tracking["name"], tracking["error"]) == ("UVM_TOOLS_INIT_EVENT_TRACKER", "EINVAL")
+    assert (tracking["name"], tracking["error"]) == ("UVM_TOOLS_ENABLE_COUNTERS", "EINVAL")
 
 
 @EACH_LOAD
