@@ -23,6 +23,8 @@ from gpuwarden.sources.detect import open_records
 RECORDED_DRIVER = "555.42.02"
 SHORT_LIFE = 5  # calls
 CEILING_RECORDS = 200_000
+HANDLE_PREFIXES = (0xC1, 0x5C, 0xCA)  # the top byte of a client's handle, and of an object's
+USER_ADDRESSES = range(0x5500_0000_0000, 0x8000_0000_0000)
 
 
 class Bare(msgspec.Struct):
@@ -64,8 +66,30 @@ def start_up(folder: Path) -> list[records.Record]:
     return [r for r in open_records(source) if isinstance(r, records.Ioctl | records.DriverOpen)]
 
 
+def relocated(data: bytes | None, container: int) -> bytes | None:
+    """As another process would have sent it: with handles and pointers of its own."""
+    if not data:
+        return data
+    moved = bytearray(data)
+    words = memoryview(moved)[: len(data) // 4 * 4].cast("I")
+    for at, word in enumerate(words):
+        if at % 2 and word << 32 in USER_ADDRESSES:
+            words[at - 1] ^= container << 12
+        elif word >> 24 in HANDLE_PREFIXES:
+            words[at] ^= container
+    return bytes(moved)
+
+
+def made_in(container: int, call: records.Record, now: int) -> records.Record:
+    call = msgspec.structs.replace(call, pid=7, time=now)
+    if isinstance(call, records.Ioctl):
+        for part in ("before", "after", "block_before", "block_after"):
+            setattr(call, part, relocated(getattr(call, part), container))
+    return call
+
+
 def write_capture(path: Path, calls: list[records.Record], containers: int) -> int:
-    """Each container makes the calls and ends. All have the same pid and the same handles."""
+    """Each container makes the calls and ends. All have one pid, but their own handles."""
     now = time.time_ns()
     with path.open("wb") as file:
         file.write(capture.HEADER + capture.frame(records.SourceInfo("sensor", "envelopes")))
@@ -76,10 +100,7 @@ def write_capture(path: Path, calls: list[records.Record], containers: int) -> i
                 records.ProcessInfo(
                     7, "python", "/usr/bin/python3", role="workload", start_id=number
                 ),
-                *(
-                    msgspec.structs.replace(call, pid=7, time=(now := now + 20_000))
-                    for call in calls
-                ),
+                *(made_in(number, call, now := now + 20_000) for call in calls),
                 records.ProcessExit(now, 7),
             ]
             file.writelines(map(capture.frame, life))
