@@ -6,6 +6,7 @@ conditions is an integer with one bit for each.
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 from gpuwarden.model.events import Event
@@ -29,38 +30,49 @@ class Index:
     def __init__(self, trees: Sequence[Tree], kind: str) -> None:
         chooser = _GuardChooser(trees, kind)
         guards: dict[str, list[tuple[Leaf, int]]] = defaultdict(list)
-        self._unguarded = 0
+        unguarded = 0
         for position, tree in enumerate(trees):
             guard = chooser.guard(tree)
             if guard is None:
-                self._unguarded |= 1 << position
+                unguarded |= 1 << position
             for leaf in guard or ():
                 guards[leaf.field].append((leaf, 1 << position))
 
         self._probes: list[Probe] = []
+        plain: dict[str, _Table] = {}
         # Most events have no `target`, and a call has few of the parameters that rules may name.
         by_part: dict[str, list[Probe]] = defaultdict(list)
         by_mapping: dict[str, dict[str, Probe]] = defaultdict(dict)
         for name, filed in guards.items():
-            field = resolve(name, [kind])
-            probe = (field.getter(), _Table(filed))
+            field, table = resolve(name, [kind]), _Table(filed)
+            probe = (field.getter(), table)
             if field.keys:
                 by_mapping[name.rpartition(".")[0]][field.keys[-1]] = probe
             elif "." in name:
                 by_part[name.partition(".")[0]].append(probe)
+            elif field.is_scalar:
+                plain[field.attributes[0]] = table
             else:
                 self._probes.append(probe)
+        self._plain_values = _values_getter(list(plain))
+        self._plain = _JointTable(list(plain.values()), unguarded)
         self._part_probes = [(resolve(name, [kind]).getter(), by_part[name]) for name in by_part]
-        self._keyed_probes = [
-            (resolve(name, [kind]).getter(), by_mapping[name]) for name in by_mapping
-        ]
+        self._keyed_probes = []
+        for name, by_key in by_mapping.items():
+            field = resolve(name, [kind])
+            first_keys = field.keys[:1] or by_key
+            root = attrgetter(field.attributes[0])
+            self._keyed_probes.append((root, frozenset(first_keys), field.getter(), by_key))
 
     def candidates(self, event: Event) -> int:
-        found, probes = self._unguarded, self._probes
+        found, probes = self._plain[self._plain_values(event)], self._probes
         for get_part, of_part in self._part_probes:
             if get_part(event) is not None:
                 probes = probes + of_part
-        for get_mapping, by_key in self._keyed_probes:
+        for get_root, first_keys, get_mapping, by_key in self._keyed_probes:
+            root = get_root(event)
+            if type(root) is dict and first_keys.isdisjoint(root):
+                continue
             mapping = get_mapping(event)
             if type(mapping) is dict:
                 if not by_key.keys().isdisjoint(mapping):
@@ -69,8 +81,43 @@ class Index:
                 probes = [*probes, *by_key.values()]
         for get, table in probes:
             value = get(event)
+            if value is None:
+                continue
+            if type(value) is list and not value:
+                found |= table.present
+            else:
+                found |= table[value] if type(value) in _SCALARS else table.of_other(value)
+        return found
+
+
+def _values_getter(attributes: list[str]) -> Getter:
+    """Unlike attrgetter's, its answer is a tuple however few the attributes are."""
+    if len(attributes) > 1:
+        return attrgetter(*attributes)
+    if attributes:
+        get = attrgetter(*attributes)
+        return lambda event: (get(event),)
+    return lambda event: ()
+
+
+class _JointTable(dict[tuple[Any, ...], int]):
+    """Several fields' tables in one look-up: a workload's calls come in few combinations."""
+
+    def __init__(self, tables: "list[_Table]", always: int) -> None:
+        self._tables = tables
+        self._always = always
+
+    def __missing__(self, values: tuple[Any, ...]) -> int:
+        found, is_worth_keeping = self._always, True
+        for table, value in zip(self._tables, values, strict=True):
             if value is not None:
                 found |= table[value] if type(value) in _SCALARS else table.of_other(value)
+                # A float may find an equal integer's answer, which holds all of its own.
+                is_worth_keeping &= type(value) in _SCALARS and value in table
+        if is_worth_keeping:
+            if len(self) >= MEMO_LIMIT:
+                self.clear()
+            self[values] = found
         return found
 
 
@@ -78,12 +125,12 @@ class _Table(dict[Any, int]):
     """The conditions that each value of one field may meet. Recent values are remembered."""
 
     def __init__(self, filed: list[tuple[Leaf, int]]) -> None:
-        self._present = 0
+        self.present = 0
         self._equal: dict[Any, int] = defaultdict(int)
         alike: dict[str | int, list[tuple[Compare | Masked, int]]] = defaultdict(list)
         for leaf, bit in filed:
             if isinstance(leaf, Exists):
-                self._present |= bit
+                self.present |= bit
             elif isinstance(leaf, Masked):
                 alike[leaf.mask].append((leaf, bit))
             elif leaf.operator == "equals":
@@ -98,8 +145,8 @@ class _Table(dict[Any, int]):
 
     def _look_up(self, value: object) -> int:
         if not isinstance(value, (str, int, float)):
-            return self._present
-        found = self._present | self._equal.get(value, 0)
+            return self.present
+        found = self.present | self._equal.get(value, 0)
         for any_passes, tests in self._families:
             if any_passes(value):
                 for passes, bit in tests:
@@ -118,7 +165,7 @@ class _Table(dict[Any, int]):
     def of_other(self, value: object) -> int:
         if type(value) is not list:
             return self._look_up(value)
-        found = self._present
+        found = self.present
         for item in value:
             found |= self[item] if type(item) in _SCALARS else self._look_up(item)
         return found
