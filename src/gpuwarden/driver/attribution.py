@@ -9,16 +9,18 @@ from gpuwarden.driver.call import Call
 from gpuwarden.driver.decoder import Decoder, mark_binary_api
 from gpuwarden.driver.files import OpenFiles
 from gpuwarden.driver.graph import Client, GpuObject, ObjectGraph
-from gpuwarden.driver.numbers import Escape
+from gpuwarden.driver.numbers import Class, Escape
 from gpuwarden.driver.parties import farthest, party_for, tenant_of
 from gpuwarden.driver.quotas import FairCache
-from gpuwarden.driver.references import IMPORTS, Reference, grant_in, references_in
+from gpuwarden.driver.references import IMPORTS, NAMING_NUMBERS, Reference, grant_in, references_in
 from gpuwarden.model import devices
 from gpuwarden.model.events.driver import Party
 
 VISITS_PER_TENANT = 1024
 VISIT_LIMIT = 16384
 CLIENTS_COMPARED_PER_FILE = 16
+
+_BINARY_APIS = (Class.BINARY_API, Class.ADMIN_BINARY_API)
 
 
 class Attribution:
@@ -39,7 +41,7 @@ class Attribution:
             event.owner = self._noted(call, owner, ("file", call.record.file))
 
         acted_on, references = call.subject, None
-        if call.block or event.control_id is None:
+        if call.block or "sharePolicy" in call.params or call.record.number in NAMING_NUMBERS:
             event.grant = grant_in(call)
             references = references_in(call)
         if references:
@@ -61,6 +63,10 @@ class Attribution:
 
     def _find_subject(self, call: Call) -> None:
         client = self._graph.client(call.client_handle)
+        if client and client.owner is call.actor and client.confirmed_in == self._graph.epoch:
+            # Nearly every call is of this sort: on the caller's own client, with nothing lost.
+            call.client, call.subject = client, client.objects.get(call.handle)
+            return
         if call.succeeded:
             client = self._client_that_answered(call, client)
         if client is None:
@@ -145,5 +151,6 @@ class Attribution:
             event.gpu = replace(gpu, minor=event.gpu.minor) if event.gpu else gpu
         if event.class_id is None:
             event.object_class = decoder.class_name(acted_on.class_id)
-        if event.control_id is not None and event.route != "gsp_legacy":
+        is_binary_api = acted_on.class_id in _BINARY_APIS
+        if is_binary_api and event.control_id is not None and event.route != "gsp_legacy":
             mark_binary_api(event, acted_on.class_id)

@@ -1,8 +1,9 @@
 """Decodes one ioctl record into an event, knowing nothing of the calls before it."""
 
 import errno
-from functools import lru_cache
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache, partial
 
 from msgspec.structs import replace
 
@@ -24,7 +25,7 @@ SERIALISED_CONTROL = 0x4
 SERIALISED_ALLOC = 0x1
 GSP_LEGACY_BIT = 0x8000
 GSP_LEGACY_ADMIN_BIT = 0x4000
-REMEMBERED = 1024  # requests, and controls
+REMEMBERED = 1024  # requests, controls, and classes
 STATUS_FIELDS = ("status", "rmStatus", "Status")
 # Their `status` is the state of a GPU or of its memory, not a verdict on the call.
 REPORTS_OF_STATE = (Escape.STATUS_CODE, Escape.NUMA_INFO, Escape.SET_NUMA_STATUS)
@@ -36,19 +37,35 @@ def gpu_of(device: str) -> Gpu | None:
     return None if minor is None else Gpu(minor)
 
 
-class _Request(NamedTuple):
+_Read = Callable[[bytes], Fields]
+
+
+@dataclass(slots=True)
+class _Request:
     """What follows from a call's device and request alone."""
 
     pattern: DriverIoctl
     is_uvm: bool
-    operation: Operation | None
+    is_control: bool
+    has_class: bool
+    has_no_argument: bool
     size: int
-    layout: int | None
+    read: _Read | None  # None if the layout is unknown
+    read_end: _Read | None  # for an argument that is copied in two parts
     status_field: str | None
 
 
-# Its entry in the table, and the event's control, privilege, interface and route.
-_Control = tuple[Operation | None, str | None, Privilege | None, str, Route | None]
+@dataclass(slots=True)
+class _Block:
+    """What follows from a class, or from a control and the size that it states."""
+
+    name: str | None
+    privilege: Privilege | None
+    size: int
+    read: _Read | None
+    interface: str | None = None
+    route: Route | None = None
+    has_wrong_size: bool = False
 
 
 class Decoder:
@@ -57,9 +74,9 @@ class Decoder:
         # A size that another version's table lacks may be right for this one.
         self._is_exact = is_exact
         self._table = abi.table
-        self._read = abi.structs.read
         self._request = lru_cache(REMEMBERED)(self._describe)
         self._control = lru_cache(REMEMBERED)(self._describe_control)
+        self._class = lru_cache(REMEMBERED)(self._describe_class)
 
     def class_name(self, class_id: int | None) -> str | None:
         known = None if class_id is None else self._table.classes.get(class_id)
@@ -91,14 +108,38 @@ class Decoder:
         status = next((field for field in STATUS_FIELDS if field in fields), None)
         if not is_uvm and number in REPORTS_OF_STATE:
             status = None
-        return _Request(pattern, is_uvm, operation, size, layout, status)
+        read, read_end = self._argument_readers(operation, layout, size)
+        return _Request(
+            pattern,
+            is_uvm,
+            is_control=not is_uvm and number == Escape.CONTROL,
+            has_class=not is_uvm and "hClass" in fields,
+            has_no_argument=is_uvm and number == Uvm.DEINITIALIZE,
+            size=size,
+            read=read,
+            read_end=read_end,
+            status_field=status,
+        )
+
+    def _argument_readers(
+        self, operation: Operation | None, layout: int | None, size: int
+    ) -> tuple[_Read | None, _Read | None]:
+        structs = self.abi.structs
+        if operation is None or layout is None:
+            return None, None
+        if operation.is_array:
+            read_array = partial(structs.read_array, layout, next(iter(operation.layouts)))
+            return lambda data: {"items": read_array(data[:size])}, None
+        if size <= ARGUMENT_LIMIT:
+            return structs.reader(layout), None
+        return structs.reader(layout), lambda end: structs.read(layout, end, len(end) - size)
 
     def decode(self, record: Ioctl, actor: Actor, payloads: Payloads = "full") -> DriverIoctl:
         request = self._request(record.device, record.request, record.number, record.size)
-        pattern, is_uvm, operation, _, layout, _ = request
+        pattern = request.pattern
         event = replace(pattern)
         event.time = moment(record.time)
-        event.process, event.container = actor
+        event.process, event.container = actor.process, actor.container
         event.wrapped, event.verdict = record.wrapped, record.verdict
         event.anomalies, event.changed_inputs = pattern.anomalies.copy(), []
         if record.result is not None and record.result < 0:
@@ -110,71 +151,56 @@ class Decoder:
 
         if record.result is None:
             event.anomalies.append("never_returned")
-        if is_uvm and record.number == Uvm.DEINITIALIZE:  # it has no argument
+        if request.has_no_argument:
             event.payload, event.params = "whole", {}
             event.outcome = "succeeded" if record.result == 0 else event.outcome
-        elif operation is None or layout is None:
+        elif request.read is None:
             event.payload = "unknown_layout"
         else:
-            event.payload = self._decode_payload(record, event, request, operation, layout)
-        if payloads == "envelopes" and "unreadable_block" in event.anomalies:
-            event.anomalies.remove("unreadable_block")  # this source never has one
-        if event.results and (changed := changed_inputs(event, is_uvm)):
+            event.payload = self._decode_payload(record, event, request, request.read, payloads)
+        if event.results and (changed := changed_inputs(event, request.is_uvm)):
             event.changed_inputs = changed
             event.anomalies.append("input_changed")
         if record.copies_differ:
             # The event shows the driver's copy. Which of its fields differed is not recorded.
-            event.changed_inputs = [*event.changed_inputs, "params" if is_uvm else "block"]
+            event.changed_inputs.append("params" if request.is_uvm else "block")
             event.anomalies.append("copies_differ")
         return event
 
     def _decode_payload(
-        self,
-        record: Ioctl,
-        event: DriverIoctl,
-        request: _Request,
-        operation: Operation,
-        layout: int,
+        self, record: Ioctl, event: DriverIoctl, request: _Request, read: _Read, payloads: Payloads
     ) -> Payload:
-        size, is_uvm = request.size, request.is_uvm
-        given, given_end = record.before, record.block_before
+        answer = record.after
         # Without the input, the output still names the class or control: the driver keeps those.
-        if given is None:
-            given, given_end = record.after, record.block_after
+        given = answer if record.before is None else record.before
         if given is None:
             return "unreadable"
-        if len(given) < size and given_end is None:
-            given_end = record.block_after
+        params = after = event.params = read(given)
+        is_whole = len(given) >= request.size
+        is_changed = answer != given
+        if not is_whole and request.read_end:
+            given_end = record.block_before
+            if given_end is None or record.before is None:
+                given_end = record.block_after
+            if given_end:
+                params |= request.read_end(given_end)
+            is_changed |= record.block_after != given_end
 
-        params = event.params = self._argument(operation, layout, size, given, given_end)
-        if record.after is not None:
-            if record.after == given and (len(given) >= size or record.block_after == given_end):
-                after, event.results = params, {}
-            else:
-                after = self._argument(operation, layout, size, record.after, record.block_after)
-                event.results = _changes(params, after)
+        if answer is not None:
+            if is_changed:
+                after = read(answer)
+                if request.read_end and record.block_after and len(answer) < request.size:
+                    after |= request.read_end(record.block_after)
+            event.results = _changes(params, after) if is_changed else {}
             # After a negative return the status field is whatever the caller left in it.
             if record.result == 0:
                 self._set_status(event, after, request)
 
-        is_whole = len(given) >= size
-        if not is_uvm and record.number == Escape.CONTROL:
-            is_whole &= self._decode_control(record, event, params)
-        elif not is_uvm and "hClass" in params:
-            is_whole &= self._decode_allocation(record, event, params)
+        if request.is_control:
+            is_whole &= self._decode_control(record, event, params, payloads)
+        elif request.has_class and "hClass" in params:
+            is_whole &= self._decode_allocation(record, event, params, payloads)
         return "exit_only" if record.before is None else "whole" if is_whole else "partial"
-
-    def _argument(
-        self, operation: Operation, layout: int, size: int, start: bytes, end: bytes | None
-    ) -> Fields:
-        if operation.is_array:
-            step = next(iter(operation.layouts))
-            offsets = range(0, min(size, len(start)) - step + 1, step)
-            return {"items": [self._read(layout, start, at) for at in offsets]}
-        fields = self._read(layout, start)
-        if end and len(start) < size and size > ARGUMENT_LIMIT:
-            fields |= self._read(layout, end, len(end) - size)
-        return fields
 
     def _set_status(self, event: DriverIoctl, after: Fields, request: _Request) -> None:
         if request.status_field is None:
@@ -185,7 +211,7 @@ class Decoder:
             is_refusal = code and not (request.is_uvm and code == Status.NOTHING_TO_DO)
             event.outcome = "failed" if is_refusal else "succeeded"
 
-    def _describe_control(self, command: int) -> _Control:
+    def _describe_control(self, command: int, stated_size: int) -> _Block:
         control = self._table.controls.get(command)
         name, privilege = _name_and_privilege(control)
         described = DriverIoctl(privilege=privilege)
@@ -198,51 +224,77 @@ class Decoder:
             described.privilege = "admin" if command & GSP_LEGACY_ADMIN_BIT else "user"
         else:
             mark_binary_api(described, interface)
-        return control, name, described.privilege, named or f"NV{interface:04X}", described.route
+        size, layout = _layout(control, stated_size)
+        has_layouts = bool(control and control.layouts)
+        return _Block(
+            name,
+            described.privilege,
+            size,
+            None if layout is None else self.abi.structs.reader(layout),
+            interface=named or f"NV{interface:04X}",
+            route=described.route,
+            has_wrong_size=layout is None
+            and has_layouts
+            and self._is_exact
+            and not described.route,
+        )
 
-    def _decode_control(self, record: Ioctl, event: DriverIoctl, params: Fields) -> bool:
+    def _describe_class(self, class_id: int) -> _Block:
+        known = self._table.classes.get(class_id)
+        # The class decides the size: libcuda states 0.
+        size, layout = _layout(known, None)
+        read = None if layout is None else self.abi.structs.reader(layout)
+        return _Block(*_name_and_privilege(known), size, read)
+
+    def _decode_control(
+        self, record: Ioctl, event: DriverIoctl, params: Fields, payloads: Payloads
+    ) -> bool:
         """True if nothing of the block is lost."""
-        if "paramsSize" not in params:
+        if (stated_size := params.get("paramsSize")) is None:
             return False
         command = event.control_id = params["cmd"]
-        control, event.control, event.privilege, event.interface, event.route = self._control(
-            command
-        )
+        block = self._control(command, stated_size)
+        event.control, event.privilege = block.name, block.privilege
+        event.interface, event.route = block.interface, block.route
         if params["flags"] & SERIALISED_CONTROL:
             event.anomalies.append("serialised")
             return False
-        if not (params["params"] and params["paramsSize"]):
+        if not (stated_size and params["params"]):
             return True
-        size, layout = _layout(control, params["paramsSize"])
-        if layout is None and control and control.layouts and self._is_exact and not event.route:
+        if block.has_wrong_size:
             event.anomalies.append("wrong_block_size")
-        return layout is not None and self._decode_block(record, event, params, layout, size)
+        return _decode_block(record, event, params, block, payloads)
 
-    def _decode_allocation(self, record: Ioctl, event: DriverIoctl, params: Fields) -> bool:
+    def _decode_allocation(
+        self, record: Ioctl, event: DriverIoctl, params: Fields, payloads: Payloads
+    ) -> bool:
         """True if nothing of the block is lost."""
-        event.class_id = params["hClass"]
-        known = self._table.classes.get(params["hClass"])
-        event.class_, event.privilege = _name_and_privilege(known)
+        class_id = event.class_id = params["hClass"]
+        block = self._class(class_id)
+        event.class_, event.privilege = block.name, block.privilege
         if not params.get("pAllocParms"):
             return True
         if params.get("flags", 0) & SERIALISED_ALLOC:
             event.anomalies.append("serialised")
             return False
-        # The class decides the size: libcuda states 0.
-        size, layout = _layout(known, None)
-        return layout is not None and self._decode_block(record, event, params, layout, size)
+        return _decode_block(record, event, params, block, payloads)
 
-    def _decode_block(
-        self, record: Ioctl, event: DriverIoctl, params: Fields, layout: int, size: int
-    ) -> bool:
-        given = record.block_after if record.block_before is None else record.block_before
-        if given is None:
+
+def _decode_block(
+    record: Ioctl, event: DriverIoctl, params: Fields, block: _Block, payloads: Payloads
+) -> bool:
+    read, answer = block.read, record.block_after
+    if read is None:
+        return False
+    given = answer if record.block_before is None else record.block_before
+    if given is None:
+        if payloads != "envelopes":  # such a source never has one
             event.anomalies.append("unreadable_block")
-            return False
-        block = params["block"] = self._read(layout, given)
-        if event.results is not None and record.block_after not in (None, given):
-            event.results["block"] = _changes(block, self._read(layout, record.block_after))
-        return record.block_before is not None and len(given) >= size
+        return False
+    fields = params["block"] = read(given)
+    if event.results is not None and answer is not None and answer != given:
+        event.results["block"] = _changes(fields, read(answer))
+    return record.block_before is not None and len(given) >= block.size
 
 
 def mark_binary_api(event: DriverIoctl, class_id: int | None) -> None:

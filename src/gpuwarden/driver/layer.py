@@ -96,7 +96,7 @@ class DriverLayer:
         event = decoder.decode(record, actor, self.payloads)
         if event.payload == "unreadable":
             self._unreadable += 1
-        if "unreadable_block" in event.anomalies:
+        if event.anomalies and "unreadable_block" in event.anomalies:
             self._unreadable_blocks += 1
         call = Call(record, actor, event)
         if event.params is not None:
@@ -105,8 +105,8 @@ class DriverLayer:
             self._repeated.remember(*record.fold, event, actor)
         if not call.succeeded:
             return (event, *self._take_ended(record.time), *self._bursts.observe(call))
-        party = event.target or event.owner
-        self._ownerless += party is not None and party.process is None
+        if party := event.target or event.owner:
+            self._ownerless += party.process is None
         if event.control_id is not None and not (event.grant or event.control_id in TRACKED):
             return (event, *self._take_ended(record.time)) if self._ended else (event,)
         if call.uvm == Uvm.INITIALIZE and record.file is not None:

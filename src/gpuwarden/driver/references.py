@@ -43,6 +43,7 @@ _IN_CONTROLS: dict[int | None, _Naming] = {
     Control.PREEMPTION_BIND: ("channels", "hClient", "hChannel"),
 }
 NAMING = (_IN_ESCAPES, _IN_UVM, _IN_CLASSES, _IN_CONTROLS)
+NAMING_NUMBERS = frozenset((*_IN_ESCAPES, *_IN_UVM))  # no other argument names a second client
 
 _AUDIENCES: dict[int, Audience] = {
     1: "everyone",

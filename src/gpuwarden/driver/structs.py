@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -12,6 +13,9 @@ Choice = tuple[str, list[tuple[int, int]]]
 # Name, offset, a scalar's kind or a nested struct's index, size of one element, elements.
 Field = tuple[str, int, str | int | Choice, int, int]
 Reader = Callable[[bytes, int], Any]
+
+REMEMBERED = 512  # nested structs
+REMEMBERED_SIZE = 128  # bytes
 
 _CODES = {
     "u8": "B",
@@ -39,9 +43,30 @@ class StructReader:
     def __init__(self, layouts: list[msgspec.Raw]) -> None:
         self._layouts = layouts
         self._compiled: dict[int, _Compiled] = {}
+        # UUIDs, cards and unused slots come again and again. Events share them, and change none.
+        self._read_nested = lru_cache(REMEMBERED)(self.read)
 
     def names(self, layout: int) -> list[str]:
         return (self._compiled.get(layout) or self._compile(layout)).names
+
+    def reader(self, layout: int) -> Callable[[bytes], Fields]:
+        """`read` for one layout. It is quicker for a struct of numbers alone, as most are."""
+        names, at_once, others, _, _ = self._compiled.get(layout) or self._compile(layout)
+        if at_once is None or others:
+            return partial(self.read, layout)
+        size, unpack = at_once.size, at_once.unpack_from
+
+        def read_numbers(data: bytes) -> Fields:
+            if len(data) < size:
+                return self.read(layout, data)
+            return dict(zip(names, unpack(data)))  # noqa: B905 (it is slow)
+
+        return read_numbers
+
+    def read_array(self, layout: int, size: int, data: bytes) -> list[Fields]:
+        """The whole elements in `data`."""
+        read = self._element_reader(layout, size)
+        return [read(data, at) for at in range(0, len(data) - size + 1, size)]
 
     def read(self, layout: int, data: bytes, start: int = 0) -> Fields:
         """Fields that lie outside `data` are left out, and arrays end where it does.
@@ -89,7 +114,7 @@ class StructReader:
             )
         if kind == "u8" and count > 1:
             return lambda data, at: data[at : at + count].hex()
-        read_one = self._element_reader(kind)
+        read_one = self._element_reader(kind, size)
         if count == 1:
             return read_one
         if isinstance(kind, str):
@@ -102,7 +127,9 @@ class StructReader:
             for start in range(at, min(at + count * size, len(data) - least + 1), size)
         ]
 
-    def _element_reader(self, kind: str | int) -> Reader:
+    def _element_reader(self, kind: str | int, size: int) -> Reader:
+        if isinstance(kind, int) and size <= REMEMBERED_SIZE:
+            return lambda data, at: self._read_nested(kind, data[at : at + size])
         if isinstance(kind, int):
             return lambda data, at: self.read(kind, data, at)
         unpack = struct.Struct("<" + _CODES[kind]).unpack_from
