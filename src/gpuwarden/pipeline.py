@@ -1,6 +1,6 @@
 """Wires records to the layers, their events to policy, and both to the output."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from gpuwarden.device.faults import FaultLayer
@@ -12,7 +12,7 @@ from gpuwarden.identity.tracker import IdentityTracker
 from gpuwarden.losses import LossLedger
 from gpuwarden.model import records
 from gpuwarden.model.events import Event, moment
-from gpuwarden.model.events.driver import ContextCreated
+from gpuwarden.model.events.driver import ContextCreated, DriverIoctl
 from gpuwarden.model.findings import Coverage, Finding, Severity, Summary
 from gpuwarden.outputs.sink import Output
 from gpuwarden.policy.engine import Engine
@@ -38,7 +38,7 @@ class Pipeline:
         self._device = DeviceLayer(self._identities.actor)
         self._faults = FaultLayer(tenant_of)
         self._source = records.SourceInfo("sensor", "full")
-        self._events: Counter[str] = Counter()
+        self._events: defaultdict[type[Event], int] = defaultdict(int)
         self._severities: Counter[Severity] = Counter()
         self._losses = LossLedger()
         self._attach: dict[str, str] = {}
@@ -52,6 +52,8 @@ class Pipeline:
         if self._recap_left:
             self._recap_left -= 1
             list(self._events_of(record))  # the layers learn from it
+        elif type(record) is records.Ioctl:  # nearly all are
+            self._judge(self._driver.called(record, self._identities.actor(record.pid)))
         else:
             self._judge(self._events_of(record))
 
@@ -78,7 +80,7 @@ class Pipeline:
         losses += Counter(processes_forgotten=self._identities.evictions)
         losses += Counter(rule_windows_forgotten=self._engine.windows_forgotten)
         return Summary(
-            events=dict(sorted(self._events.items())),
+            events=dict(sorted((str(t.__struct_config__.tag), n) for t, n in self._events.items())),
             findings=self._severities.total(),
             severities=dict(sorted(self._severities.items(), key=lambda item: -item[0].rank)),
             dropped=losses.total(),
@@ -100,7 +102,7 @@ class Pipeline:
         if self._drift:
             events = self._drift.follow(events, self._source)
         for event in events:
-            self._events[event.kind] += event.count
+            self._events[type(event)] += event.count
             if self._show_events:
                 self._output.event(event)
             if findings := self._engine.judge(event, self._source.node):
@@ -126,7 +128,7 @@ class Pipeline:
             case records.Loss():
                 self._driver.records_lost(record.cause, record.layer)
                 if record.calls:
-                    self._events["driver.ioctl"] += record.calls
+                    self._events[DriverIoctl] += record.calls
                 return self._losses.add(record)
             case records.DriverClose():
                 return self._driver.closed(record)

@@ -145,20 +145,24 @@ class Analysis:
             self._capture.write(capture.HEADER)
 
     def feed(self, records: Iterable[Record]) -> None:
+        feed = self._feed_and_keep if self._service or self._capture else self.pipeline.feed
         try:
             for record in records:
-                if self._service:
-                    self._service.between_records()
-                if self.pipeline.outcomes.kill:  # a Killed record goes before its cause
-                    try:
-                        self.pipeline.feed(record)
-                    finally:
-                        self._keep(record)
-                else:
-                    self._keep(record)
-                    self.pipeline.feed(record)
+                feed(record)
         finally:
             self._flush()
+
+    def _feed_and_keep(self, record: Record) -> None:
+        if self._service:
+            self._service.between_records()
+        if self.pipeline.outcomes.kill:  # a Killed record goes before its cause
+            try:
+                self.pipeline.feed(record)
+            finally:
+                self._keep(record)
+        else:
+            self._keep(record)
+            self.pipeline.feed(record)
 
     def allow_kills(self, rules: list[Rule]) -> None:
         """Only for a live run that enforces."""

@@ -5,6 +5,7 @@ import stat
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 
 from gpuwarden.model.errors import UserError
@@ -16,6 +17,7 @@ from gpuwarden.sources.detect import records_of
 from gpuwarden.sources.stream import STANDARD_INPUT, Stream
 
 BATCH_SECONDS = 0.1
+RECORDS_PER_LOOK = 16  # at the clock
 
 
 class Recording:
@@ -32,6 +34,7 @@ class Recording:
         end = time.monotonic() + BATCH_SECONDS
         for record in self._records:
             yield record
+            yield from islice(self._records, RECORDS_PER_LOOK - 1)
             if time.monotonic() >= end:
                 return
         self.is_finished = True

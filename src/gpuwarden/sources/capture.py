@@ -48,12 +48,12 @@ def read_capture(stream: Stream) -> Iterator[Record]:
             f"{FORMAT_VERSION}; upgrade gpuwarden."
         )
     chunk, at = b"", 0  # looked at, and not yet taken from the stream
+    frame_size, read_frame, size = _FRAME.size, _FRAME.unpack_from, 0
     while True:
-        start = at + _FRAME.size
-        length, checksum = _FRAME.unpack_from(chunk, at) if start <= len(chunk) else (0, 0)
-        if start + length <= len(chunk):
-            at = start + length
-            body = chunk[start:at]
+        start = at + frame_size
+        length, checksum = read_frame(chunk, at) if start <= size else (0, 0)
+        if (end := start + length) <= size:
+            body, at = chunk[start:end], end
         else:
             stream.read(at)
             length, checksum = _FRAME.unpack(take(_FRAME.size))
@@ -61,13 +61,14 @@ def read_capture(stream: Stream) -> Iterator[Record]:
                 raise damaged()
             body = take(length)
             chunk, at = stream.peek(CHUNK_SIZE), 0
+            size = len(chunk)
         if zlib.crc32(body) != checksum:
             raise damaged()
         try:
             record = _decode(body)
         except (ValueError, RecursionError) as error:
             raise damaged() from error
-        if isinstance(record, End):
+        if type(record) is End:
             break
         count += 1
         yield record

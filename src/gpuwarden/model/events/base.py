@@ -8,10 +8,11 @@ from gpuwarden.model.identity import Container, Gpu, Process
 from gpuwarden.model.records import Verdict
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
+_MICROSECOND = timedelta(microseconds=1)
 
 
 def moment(time_ns: int | None) -> datetime | None:
-    return None if time_ns is None else _EPOCH + timedelta(0, 0, time_ns // 1000)
+    return None if time_ns is None else _EPOCH + _MICROSECOND * (time_ns // 1000)
 
 
 class Event(Struct, kw_only=True, tag_field="kind", forbid_unknown_fields=True, gc=False):
