@@ -30,6 +30,7 @@ _SUBJECTS: dict[int | None, tuple[str, str]] = {
     Escape.EXPORT_TO_DMABUF: ("hClient", ""),
 }
 _NOTHING: Fields = {}
+_CLIENT_CLASSES = frozenset(Class.CLIENTS)
 _UVM_DEVICES = (devices.UVM, devices.UVM_TOOLS)
 
 
@@ -56,15 +57,16 @@ class Call:
         self.actor = actor
         self.event = event
         is_uvm = record.device in _UVM_DEVICES
-        self.escape = None if is_uvm else record.number
+        self.escape = escape = None if is_uvm else record.number
         self.uvm = record.number if is_uvm else None
         self.succeeded = event.outcome == "succeeded"
         self.params = params = event.params or _NOTHING
         self.block: Fields = params.get("block", _NOTHING)
-        self.client_handle = self.handle = 0
-        names = _SUBJECTS.get(self.escape)
-        if names and not (event.class_id in Class.CLIENTS and self.escape in Escape.ALLOCATIONS):
+        names = _SUBJECTS.get(escape)
+        if names and not (event.class_id in _CLIENT_CLASSES and escape in Escape.ALLOCATIONS):
             self.client_handle, self.handle = params.get(names[0], 0), params.get(names[1], 0)
+        else:
+            self.client_handle = self.handle = 0
         # What the graph has under those handles; attribution fills them in.
         self.client: Client | None = None
         self.subject: GpuObject | None = None

@@ -28,6 +28,7 @@ _REGISTERED_OBJECT: dict[int | None, str] = {
     Uvm.REGISTER_CHANNEL: "hChannel",
     Uvm.REGISTER_GPU: "hSmcPartRef",
 }
+NAMING_CALLS = (Escape.CARD_INFO, *_REGISTERED_OBJECT)
 
 
 @dataclass(slots=True)

@@ -168,6 +168,9 @@ class ObjectGraph:
             return
         if top.parent and top.parent.children:
             top.parent.children.discard(top)
+        if not top.children:
+            self._drop(client, top, "freed")
+            return
         doomed = [top]
         for entry in doomed:  # it grows meanwhile; a workload chooses the tree's depth
             doomed.extend(entry.children or ())

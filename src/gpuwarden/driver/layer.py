@@ -8,10 +8,10 @@ from gpuwarden.driver.bursts import Bursts
 from gpuwarden.driver.call import Call
 from gpuwarden.driver.decoder import Decoder, gpu_of
 from gpuwarden.driver.files import OpenFiles
-from gpuwarden.driver.gpus import NAMING_CONTROLS, GpuNames
+from gpuwarden.driver.gpus import NAMING_CALLS, NAMING_CONTROLS, GpuNames
 from gpuwarden.driver.graph import ObjectGraph
 from gpuwarden.driver.lifecycle import Lifecycle
-from gpuwarden.driver.numbers import Uvm
+from gpuwarden.driver.numbers import Escape, Uvm
 from gpuwarden.driver.parties import Tenant, tenant_of
 from gpuwarden.driver.references import EXPORTS, IMPORTS
 from gpuwarden.driver.repeats import RepeatedCalls
@@ -35,6 +35,16 @@ from gpuwarden.model.text import counted
 
 # Most calls are controls, and only these change what is known.
 TRACKED = frozenset((*NAMING_CONTROLS, *EXPORTS, *IMPORTS))
+# Likewise for the escapes and UVM commands that name no class.
+TRACKED_CALLS = frozenset(
+    (
+        *NAMING_CALLS,
+        Uvm.INITIALIZE,
+        Escape.VID_HEAP_CONTROL,
+        Escape.DUP_OBJECT,
+        Escape.EXPORT_TO_DMABUF,
+    )
+)
 # These hide no call of another tenant. All but the first are for losses that name no layer.
 HARMLESS_LOSSES = (
     *("over_budget", "unresolved", "incomplete", "hook_children_untracked", "images_unparsed"),
@@ -107,14 +117,9 @@ class DriverLayer:
             return (event, *self._take_ended(record.time), *self._bursts.observe(call))
         if party := event.target or event.owner:
             self._ownerless += party.process is None
-        if event.control_id is not None and not (event.grant or event.control_id in TRACKED):
-            return (event, *self._take_ended(record.time)) if self._ended else (event,)
-        if call.uvm == Uvm.INITIALIZE and record.file is not None:
-            self._files.address_space_initialised(record.file, actor)
-        self._gpus.observe(call)
-        effect = self._lifecycle.apply(call, decoder) or self._sharing.apply(call, decoder)
-        ended = self._take_ended(record.time)
-        return (event, *ended, effect) if effect else (event, *ended)
+        effect = self._apply(call, decoder)
+        events = (event, *self._take_ended(record.time)) if self._ended else (event,)
+        return (*events, effect) if effect else events
 
     def closed(self, record: DriverClose) -> Iterable[Event]:
         self._graph.sees_closes = True
@@ -160,6 +165,22 @@ class DriverLayer:
                 "seen, so their owner is unknown."
             )
         return notes
+
+    def _apply(self, call: Call, decoder: Decoder) -> Event | None:
+        """Learns from a call that succeeded. Most calls change nothing, and leave early."""
+        event, record = call.event, call.record
+        if event.control_id is not None:
+            if not (event.grant or event.control_id in TRACKED):
+                return None
+        elif call.escape == Escape.FREE:
+            self._lifecycle.freed(call)
+            return None
+        elif event.class_id is None and not (event.grant or record.number in TRACKED_CALLS):
+            return None
+        if call.uvm == Uvm.INITIALIZE and record.file is not None:
+            self._files.address_space_initialised(record.file, call.actor)
+        self._gpus.observe(call)
+        return self._lifecycle.apply(call, decoder) or self._sharing.apply(call, decoder)
 
     def _new_decoder(self) -> Decoder:
         abi = abi_for(self.version)

@@ -38,12 +38,13 @@ class Lifecycle:
             return self._allocated(call, call.event.class_id, decoder)
         if call.escape == Escape.VID_HEAP_CONTROL:
             return self._heap_called(call, decoder)
-        if call.escape == Escape.FREE and call.client:
-            if call.handle == call.client_handle:
-                self._graph.remove_client(call.handle, "freed")
-            else:
-                self._graph.remove_object(call.client, call.handle)
         return None
+
+    def freed(self, call: Call) -> None:
+        if call.client and call.handle == call.client_handle:
+            self._graph.remove_client(call.handle, "freed")
+        elif call.client:
+            self._graph.remove_object(call.client, call.handle)
 
     def _allocated(self, call: Call, class_id: int, decoder: Decoder) -> Event | None:
         answer = call.at_exit()

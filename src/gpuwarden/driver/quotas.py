@@ -1,6 +1,6 @@
 """Bounds that are shared out among tenants, so that one cannot push out another's entries."""
 
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Generic, TypeVar
 
@@ -18,7 +18,7 @@ class Quota:
     def __init__(self, per_tenant: int, in_all: int) -> None:
         self._per_tenant = per_tenant
         self._in_all = in_all
-        self._held: Counter[Tenant] = Counter()
+        self._held: dict[Tenant, int] = {}
         self.total = 0
 
     def is_modest(self, tenant: Tenant) -> bool:
@@ -30,7 +30,7 @@ class Quota:
         return self.total < self._in_all and self.is_modest(tenant)
 
     def take(self, tenant: Tenant) -> None:
-        self._held[tenant] += 1
+        self._held[tenant] = self._held.get(tenant, 0) + 1
         self.total += 1
 
     def release(self, tenant: Tenant) -> None:
