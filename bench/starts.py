@@ -1,6 +1,7 @@
 """How much longer real runc takes to start a container with five hooks."""
 
 import os
+import shlex
 import statistics
 import subprocess
 import sys
@@ -18,20 +19,24 @@ STARTS = 30
 
 def container_starts(quick: bool) -> Iterator[Row]:
     need_root(), need("runc"), need("busybox")
-    bare, watched, lost = [], [], 0
+    bare, watched, paused, lost = [], [], [], 0
     with tempfile.TemporaryDirectory() as folder:
         bundle = Bundle(Path(folder), f"bench-{os.getpid()}", ["true"])
         for stage in STAGES:
             bundle.add_hook(stage, "/bin/true")
         timing = ["env", "-C", str(ROOT), sys.executable, "-m", "bench.starts", *bundle.command()]
-        for _ in range(1 if quick else 4):
+        for _ in range(1 if quick else 8):
             bare += subprocess.check_output(timing).split()
             with Shell() as shell:
                 watched += shell.run(timing).split()
+                pause, resume = (f"kill -{name} {shell.monitor.pid}" for name in ("STOP", "CONT"))
+                paused += shell.run(f"{pause}; {shlex.join(timing)}; {resume}").split()
             lost += shell.lost
-    before, after = (statistics.median(map(float, times)) for times in (bare, watched))
+    before, after, alone = (statistics.median(map(float, each)) for each in (bare, watched, paused))
     result = f"{after / before - 1:+.1%}: {after:.1f} ms against {before:.1f}, {lost} lost"
     yield Row("Container start with five hooks", "3% slower", result, after <= 1.03 * before)
+    result = f"{alone / before - 1:+.1%}: {alone:.1f} ms"
+    yield Row("The same, with only the kernel's programs running", "", result, None)
 
 
 if __name__ == "__main__":

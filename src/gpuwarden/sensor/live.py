@@ -26,8 +26,8 @@ from gpuwarden.sensor.survivors import Survivors
 from gpuwarden.sensor.tables import KernelTables, SizesFor, Watch
 from gpuwarden.sensor.text_samples import TextSample, TextUnpacker, process_info
 
-POLL_SECONDS = 0.05
-QUIET_POLLS = 5  # `run` has one, as it also waits for its command
+POLL_SECONDS = 0.07  # a finding is due in 100 ms, and waking is most of the idle cost
+QUIET_POLLS = 4  # `run` has one, as it also waits for its command
 TICK_SECONDS = 1.0
 BATCH_BYTES = 1 << 18
 HELD_BYTES = 1 << 21
