@@ -2,10 +2,12 @@
 
 import gzip
 import hashlib
+import json
 import shutil
 import subprocess
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from gpuwarden.model.errors import UserError
@@ -34,6 +36,24 @@ def test_a_version_1_capture_opens_whole():
     assert write["evidence"][0]["params"]["block"]["offset"] == 0x1000
     (load,) = report.events("gpu.module_load")
     assert load["sha256"] == hashlib.sha256(gpu_images.PTX).hexdigest()
+
+
+def as_stored(value, stored):
+    """The value, with only the fields that the fixture knows: later ones may be added."""
+    if isinstance(value, msgspec.Struct):
+        return {name: as_stored(getattr(value, name), stored[name]) for name in stored}
+    if isinstance(value, list | tuple):
+        return [as_stored(*pair) for pair in zip(value, stored, strict=True)]
+    if isinstance(value, dict):
+        return {str(key): item for key, item in value.items()}
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def test_every_kind_of_record_keeps_each_field_in_its_place():
+    path = FIXTURES / "capture-v1-every-record.capture"
+    stored = map(json.loads, path.with_suffix(".jsonl").read_text().splitlines())
+    for record, (tag, fields) in zip(open_records(path), stored, strict=True):
+        assert (record.__struct_config__.tag, as_stored(record, fields)) == (tag, fields)
 
 
 def test_a_cut_anywhere_yields_every_whole_record_first(tmp_path):
