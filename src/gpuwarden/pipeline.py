@@ -182,6 +182,7 @@ class Pipeline:
                 self._driver.version_found(record.version)
             case records.SourceInfo():
                 self._source = record
+                self._engine.events_seen = self._events if record.positional_ids else None
                 self._driver.payloads = record.payloads
                 self._output.begin(record)
             case records.Recap():

@@ -33,6 +33,7 @@ def test_a_version_1_capture_opens_whole():
     hook, write = (f for f in report.findings if f["severity"] in ("critical", "high"))
     assert (hook["node"], hook["rule"]) == ("example", "hook-runs-container-content")
     assert (hook["container"]["id"], hook["container"]["pod"]) == ("hostile", "train-0")
+    assert (hook["id"], write["id"]) == ("d67e5e752aa9569399d28570", "a28d8d51def7b2aa8eabe8a3")
     assert write["evidence"][0]["params"]["block"]["offset"] == 0x1000
     (load,) = report.events("gpu.module_load")
     assert load["sha256"] == hashlib.sha256(gpu_images.PTX).hexdigest()

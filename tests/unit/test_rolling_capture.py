@@ -21,7 +21,8 @@ from tests.unit import calls
 
 MIB = 1 << 20
 VICTIM, INTRUDER = 0xC1D00001, 0xC1D00002
-OPENING = [records.SourceInfo("sensor", "full", "node"), records.DriverVersion("580.126.20")]
+SOURCE = records.SourceInfo("sensor", "full", "node", positional_ids=False)
+OPENING = [SOURCE, records.DriverVersion("580.126.20")]
 clock = count(10**18, 1000)
 
 
@@ -84,7 +85,7 @@ def pieces_in(folder):
 
 @pytest.mark.parametrize("calls_per_piece", [1, 3])
 def test_a_hook_and_a_module_load_are_told_alike_wherever_the_cut_falls(tmp_path, calls_per_piece):
-    stream = list(open_records(FIXTURES / "capture-v1.capture"))
+    stream = [SOURCE, *list(open_records(FIXTURES / "capture-v1.capture"))[1:]]
     live = Recorded(tmp_path)
     live.rolling._piece_bytes = 100 * calls_per_piece - 99
     live.feed(stream)

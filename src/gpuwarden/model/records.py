@@ -68,6 +68,7 @@ class SourceInfo(_Record, tag="source"):
     node: str | None = None
     scope: str | None = None
     stand_ins: dict[str, str] = {}
+    positional_ids: bool = True  # see policy/positional_ids.py
 
 
 class DriverVersion(_Record, tag="driver_version"):

@@ -1,5 +1,6 @@
 """Judges events against rules. All that it knows of time comes from events and `advance`."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from gpuwarden.policy.fingerprint import fingerprint
 from gpuwarden.policy.index import Index
 from gpuwarden.policy.matcher import Matcher
 from gpuwarden.policy.outcome import Outcomes
+from gpuwarden.policy.positional_ids import positional_id
 from gpuwarden.policy.repeats import Breaches, Count, Match, breach_key
 from gpuwarden.policy.rule import Rule
 from gpuwarden.policy.windows import Tracker
@@ -36,6 +38,7 @@ class Engine:
         self._recent_ids: BoundedCache[bytes, int] = BoundedCache(RECENT_ID_LIMIT)
         self._now = datetime.fromtimestamp(0, UTC)
         self._untimed_findings = 0
+        self.events_seen: Mapping[type[Event], int] | None = None  # set for positional ids
         self._forgotten_before_reload = 0
         self.replace_rules(rules)
 
@@ -143,7 +146,8 @@ class Engine:
         key, every = breach_key(match), rule.repeats.every
         if every and self._breaches.fold(key, match, self._now):
             return []
-        finding = _finding(match, self._new_id(key, event, node), times)
+        placed = positional_id(self.events_seen, rule.id, event, node) if self.events_seen else None
+        finding = _finding(match, placed or self._new_id(key, event, node), times)
         early = self._breaches.open(key, finding.id, every, self._now) if every else []
         return [*_counted(early), finding]
 

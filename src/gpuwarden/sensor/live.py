@@ -97,7 +97,9 @@ class LiveSensor:
         stand_ins = {name: as_text(path) for name, path in self._watch.stand_ins.items()}
         described = f"cgroup {as_text(cgroup)}" if cgroup else scope.name.lower()
         opening: list[Record] = [
-            records.SourceInfo("sensor", "full", procfs.node_name(), described, stand_ins)
+            records.SourceInfo(
+                "sensor", "full", procfs.node_name(), described, stand_ins, positional_ids=False
+            )
         ]
         try:
             opening += self._tick()
