@@ -16,9 +16,8 @@ pytestmark = pytest.mark.guest
 SUITE_SECONDS = 3600
 # Emulation is slow, so these run on one kernel each, unless GPUWARDEN_GUEST_ALL is set.
 ONLY_ON = {
-    "6.1": ("floods", "launches", "libcuda", "real_clients", "scope", "tenants", "uvm_events"),
-    "6.12": ("faults", "hooks", "pod", "podman", "whole_node"),
-    "the host": ("driver", "healthy_starts"),
+    "6.1": ("driver", "floods", "launches", "libcuda", "real_clients", "tenants", "uvm_events"),
+    "6.12": ("faults", "healthy_starts", "hooks", "pod", "podman", "scope", "whole_node"),
 }
 # Here LSM programs attach and never run. With no securityfs to say so, only the probe can find out.
 WITHOUT_BPF_LSM = "6.1-without-bpf-lsm"
