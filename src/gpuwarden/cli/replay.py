@@ -13,7 +13,7 @@ def replay(
     file: Annotated[Path, typer.Argument(metavar="FILE", readable=False, show_default=False)],
     options: Options,
 ) -> None:
-    """Analyse a capture, a strace log or an ioctl log.
+    """Analyse a capture, or a strace, ioctl or kernel log.
 
     The file may be gzipped, and its format is detected. Needs neither root nor a GPU.
     """
