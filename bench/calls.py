@@ -16,14 +16,13 @@ from bench.harness import (
     Shell,
     UnavailableError,
     calling,
-    inside,
     need,
     need_root,
-    own_cgroup,
     start_up_recording,
 )
 from gpuwarden.model.records import Ioctl
 from gpuwarden.sources.detect import open_records
+from tests.support.containers import inside, own_cgroup
 
 CALLS = 50_000
 PROCESSES, START_UP_CALLS = 64, 781

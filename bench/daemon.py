@@ -20,12 +20,11 @@ from bench.harness import (
     calling,
     cpu_seconds,
     family,
-    inside,
     need_root,
-    own_cgroup,
     resident_bytes,
     wait_until_idle,
 )
+from tests.support.containers import inside, own_cgroup
 
 
 def kernel_bytes(pid: int) -> int:

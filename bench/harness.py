@@ -1,6 +1,5 @@
 """What the benchmarks share. They watch only processes that they start."""
 
-import contextlib
 import hashlib
 import json
 import os
@@ -9,8 +8,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import uuid
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -71,25 +68,6 @@ def caller() -> Path:
 
 def calling(*arguments: object) -> list[str]:
     return [str(caller()), DEVICE, *map(str, arguments)]
-
-
-@contextlib.contextmanager
-def own_cgroup() -> Iterator[Path]:
-    listing = subprocess.check_output(["findmnt", "-nt", "cgroup2", "-o", "TARGET"], text=True)
-    cgroup = Path(listing.split()[0]) / f"gpuwarden-bench-{uuid.uuid4().hex[:8]}"
-    cgroup.mkdir()
-    try:
-        yield cgroup
-    finally:
-        while "populated 1" in (cgroup / "cgroup.events").read_text():
-            time.sleep(0.05)
-        for path, _, _ in os.walk(cgroup, topdown=False):
-            os.rmdir(path)
-
-
-def inside(cgroup: Path, command: list[str]) -> list[str]:
-    cgroup.mkdir(exist_ok=True)
-    return ["sh", "-ec", 'echo $$ > "$0/cgroup.procs"; exec "$@"', str(cgroup), *command]
 
 
 def family(pid: int) -> list[int]:

@@ -28,13 +28,12 @@ from bench.harness import (
     UnavailableError,
     caller,
     calling,
-    inside,
     need,
     need_root,
-    own_cgroup,
     resident_bytes,
 )
 from demo.bundles import Bundle
+from tests.support.containers import inside, own_cgroup
 
 # Each load has a client handle of its own, and a container's is its number above these.
 STORM, POLLER, FLOODER, FIRST_CONTAINER = 1, 2, 3, 100

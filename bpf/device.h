@@ -149,12 +149,6 @@ INLINE void measure_image(struct copy *copy, const bool may_sleep)
 COPY_FUNCTIONS(copy_resident, false)
 COPY_FUNCTIONS(copy_any, true)
 
-static long take_image_file(struct task_struct *task, struct vm_area_struct *area, struct file **file)
-{
-	*file = READ(area, vm_file);
-	return 0;
-}
-
 // Says which file an image lies in, or that it lies in none. If the kernel cannot tell, this sends
 // nothing, and Python looks in /proc.
 GLOBAL int send_image_source(u64 address)
@@ -162,7 +156,7 @@ GLOBAL int send_image_source(u64 address)
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct file *file = NULL;
 
-	if (!HAS_FIND_VMA || bpf_find_vma(task, address, take_image_file, &file, 0))
+	if (!HAS_FIND_VMA || bpf_find_vma(task, address, take_mapped_file, &file, 0))
 		return 0;
 
 	struct text_record *record = begin_text(task, RECORD_IMAGE_SOURCE, NULL);

@@ -37,12 +37,6 @@ INLINE void hook_mapped(struct task_struct *task, struct lineage *lineage, struc
 	report_code(task, lineage, RECORD_HOOK_MAP, file, verdict);
 }
 
-static long take_mapped_file(struct task_struct *task, struct vm_area_struct *area, struct file **file)
-{
-	*file = READ(area, vm_file);
-	return 0;
-}
-
 // For code that becomes executable without a descriptor: by mprotect, or as an ELF interpreter.
 INLINE void hook_mapped_at(struct task_struct *task, struct lineage *lineage, u64 address,
 			   struct file *reported_already)

@@ -6,7 +6,6 @@
 
 #define KERNELS_PER_PROCESS 4096
 #define NO_KERNEL 0
-#define NEW_ENTRY 1 // BPF_NOEXIST
 
 struct tally {
 	u64 calls, bytes;
@@ -54,7 +53,7 @@ INLINE struct traffic *traffic_of(u32 process, u32 probe)
 
 	if (totals)
 		return totals;
-	if (!bpf_map_update_elem(&traffic, &process, &no_traffic, NEW_ENTRY) &&
+	if (!bpf_map_update_elem(&traffic, &process, &no_traffic, BPF_NOEXIST) &&
 	    !report_call(probe, NO_KERNEL, process))
 		bpf_map_delete_elem(&traffic, &process);
 	totals = bpf_map_lookup_elem(&traffic, &process);
@@ -69,7 +68,7 @@ INLINE void count_launch(struct traffic *totals, u32 process, u32 probe, u64 han
 	u64 *count = bpf_map_lookup_elem(&launches, &key);
 
 	if (!count && handle != NO_KERNEL && totals->kernels < KERNELS_PER_PROCESS) {
-		if (!bpf_map_update_elem(&launches, &key, &(u64){ 0 }, NEW_ENTRY)) {
+		if (!bpf_map_update_elem(&launches, &key, &(u64){ 0 }, BPF_NOEXIST)) {
 			if (report_call(probe, handle, process))
 				__sync_fetch_and_add(&totals->kernels, 1);
 			else

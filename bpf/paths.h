@@ -188,3 +188,10 @@ INLINE struct path *path_of_file(struct file *file)
 	}
 	return (void *)file + FIELD_OFFSET(struct file, f_path);
 }
+
+// For bpf_find_vma.
+static long take_mapped_file(struct task_struct *task, struct vm_area_struct *area, struct file **file)
+{
+	*file = READ(area, vm_file);
+	return 0;
+}

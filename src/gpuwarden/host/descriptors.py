@@ -9,6 +9,8 @@ import stat
 import struct
 from collections.abc import Collection
 
+from gpuwarden.host.portable import syscall
+
 SCAN_LIMIT = 1 << 16
 
 _PIDFD_GETFD = 438
@@ -36,19 +38,12 @@ def descriptors_of(pid: int, devices: Collection[int]) -> list[int]:
 
 def borrow(pidfd: int, descriptor: int) -> int:
     """The very same open file, closed on exec. Opening its link in /proc would make a new one."""
-    return _call(_PIDFD_GETFD, pidfd, descriptor, 0)
+    return syscall(_PIDFD_GETFD, pidfd, descriptor, 0)
 
 
 def is_same_file(own: int, pid: int, descriptor: int) -> bool | None:
     """None where the kernel will not compare files."""
     try:
-        return _call(_KCMP[platform.machine()], os.getpid(), pid, 0, own, descriptor) == 0
+        return syscall(_KCMP[platform.machine()], os.getpid(), pid, 0, own, descriptor) == 0
     except OSError as error:
         return False if error.errno in (errno.EBADF, errno.ESRCH) else None
-
-
-def _call(*arguments: int) -> int:
-    result = int(_libc.syscall(*map(ctypes.c_long, arguments)))
-    if result < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return result

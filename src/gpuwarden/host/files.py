@@ -1,17 +1,16 @@
 """Opens files whose names come from other processes."""
 
-import ctypes
 import errno
 import os
 import stat
 import struct
 from typing import BinaryIO
 
+from gpuwarden.host.portable import syscall
+
 SYS_OPENAT2 = 437  # on every architecture
 RESOLVE_NO_MAGICLINKS = 0x02
 RESOLVE_IN_ROOT = 0x10
-
-_libc = ctypes.CDLL(None, use_errno=True)
 
 
 def open_regular(path: str | bytes) -> BinaryIO:
@@ -26,12 +25,9 @@ def open_in_root(pid: int, path: bytes) -> BinaryIO:
         how = struct.pack(
             "QQQ", os.O_PATH | os.O_CLOEXEC, 0, RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS
         )
-        arguments = (ctypes.c_long(root), path, how, ctypes.c_size_t(len(how)))
-        handle = _libc.syscall(ctypes.c_long(SYS_OPENAT2), *arguments)
+        handle = syscall(SYS_OPENAT2, root, path, how, len(how))
     finally:
         os.close(root)
-    if handle < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return _reopen_regular(handle)
 
 

@@ -1,13 +1,12 @@
 """Kills the process behind an event, and never another that has since been given its id."""
 
-import ctypes
 import os
 import select
 import signal
 import time
 from pathlib import Path
 
-from gpuwarden.host.portable import pidfd_open
+from gpuwarden.host.portable import pidfd_open, syscall
 
 SYS_PIDFD_SEND_SIGNAL = 424  # on every architecture. Not every Python has the function.
 START_FIELD = 19  # of /proc/PID/stat, counted from the one after the name
@@ -26,8 +25,8 @@ def kill_if_older(pid: int, moment: float) -> bool:
         ended.register(handle, select.POLLIN)
         if _started_at(pid) > moment or ended.poll(0):
             return False
-        arguments = (SYS_PIDFD_SEND_SIGNAL, handle, signal.SIGKILL, 0, 0)
-        return not ctypes.CDLL(None).syscall(*map(ctypes.c_long, arguments))
+        syscall(SYS_PIDFD_SEND_SIGNAL, handle, signal.SIGKILL, 0, 0)
+        return True
     except OSError:
         return False
     finally:

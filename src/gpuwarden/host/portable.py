@@ -1,4 +1,4 @@
-"""Calls that `os` lacks in a Python built for old systems, as conda's and some of uv's are."""
+"""System calls that `os` lacks. A Python built for old systems, as conda's is, lacks more."""
 
 import ctypes
 import os
@@ -9,15 +9,21 @@ MFD_CLOEXEC = 1
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
+def syscall(*words: int | bytes) -> int:
+    """The call's number, and then its arguments. Bytes are passed by address."""
+    passed = (word if isinstance(word, bytes) else ctypes.c_long(word) for word in words)
+    return _checked(_libc.syscall(*passed))
+
+
 def pidfd_open(pid: int) -> int:
-    return _descriptor(_libc.syscall(*map(ctypes.c_long, (SYS_PIDFD_OPEN, pid, 0))))
+    return syscall(SYS_PIDFD_OPEN, pid, 0)
 
 
 def memfd_create(name: str) -> int:
-    return _descriptor(_libc.memfd_create(name.encode(), MFD_CLOEXEC))
+    return _checked(_libc.memfd_create(name.encode(), MFD_CLOEXEC))
 
 
-def _descriptor(result: int) -> int:
+def _checked(result: int) -> int:
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result

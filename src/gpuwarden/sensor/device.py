@@ -9,9 +9,9 @@ from gpuwarden.host.libcuda_calls import Action
 from gpuwarden.model import records
 from gpuwarden.model.bounded import BoundedCache
 from gpuwarden.model.cgroups import container_id_in
-from gpuwarden.model.errors import UserError
 from gpuwarden.model.records import Record
-from gpuwarden.sensor import layouts, libcuda_layouts
+from gpuwarden.sensor import layouts
+from gpuwarden.sensor.fault_losses import lost
 from gpuwarden.sensor.launches import Launches
 from gpuwarden.sensor.layouts import Kind, Slot, Tag
 from gpuwarden.sensor.libcuda_layouts import ALIAS
@@ -36,9 +36,6 @@ _CONTEXT_OPERATIONS: dict[Action, records.ContextOperation] = {
 
 class DeviceSensor:
     def __init__(self, loaded: Loaded, counts_work: bool) -> None:
-        types = loaded.object.btf()
-        if mismatch := next(types.mismatches(libcuda_layouts.LAYOUTS, libcuda_layouts.ENUMS), None):
-            raise UserError(f"The sensor disagrees with this code about {mismatch}; reinstall it.")
         self._chunks = Ring(loaded.object.map("images").descriptor)
         self._uprobes = Uprobes(loaded, counts_work)
         self._images = ModuleImages()
@@ -134,4 +131,4 @@ class DeviceSensor:
         total = self._images.parser.dropped + self._images.unread
         if unparsed := total - self._unparsed_reported:
             self._unparsed_reported += unparsed
-            yield records.Loss("images_unparsed", unparsed, "device", time.time_ns())
+            yield lost("images_unparsed", unparsed)

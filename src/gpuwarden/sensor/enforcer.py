@@ -63,10 +63,6 @@ class Way(NamedTuple):
     programs: tuple[str, ...]
 
     @property
-    def reads_by_sleeping(self) -> bool:
-        return "lsm_sleepable_ioctl" in self.programs
-
-    @property
     def guards_paths(self) -> bool:
         return any(program.endswith(PATH_GUARDS) for program in self.programs)
 

@@ -1,4 +1,4 @@
-"""Losses of Xids and UVM events, which cast no doubt on what the other layers know."""
+"""Losses in the device layer, which cast no doubt on what the other layers know."""
 
 import time
 

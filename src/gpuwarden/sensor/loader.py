@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from gpuwarden.host import procfs
 from gpuwarden.model.errors import UserError, reason
-from gpuwarden.sensor import enforce_layouts, layouts, libbpf
+from gpuwarden.sensor import enforce_layouts, layouts, libbpf, libcuda_layouts
 from gpuwarden.sensor.objects import BpfObject
 from gpuwarden.sensor.uprobe_links import expect_batches
 
@@ -66,8 +66,9 @@ def open_checked(architecture: str | None = None) -> BpfObject:
         sensor = BpfObject(path)
     except OSError as error:
         raise UserError(f"Cannot open {path} ({reason(error)}); reinstall gpuwarden.") from error
-    shared = (*layouts.LAYOUTS, *enforce_layouts.LAYOUTS), layouts.ENUMS | enforce_layouts.ENUMS
-    if mismatch := next(sensor.btf().mismatches(*shared), None):
+    structs = (*layouts.LAYOUTS, *enforce_layouts.LAYOUTS, *libcuda_layouts.LAYOUTS)
+    enums = layouts.ENUMS | enforce_layouts.ENUMS | libcuda_layouts.ENUMS
+    if mismatch := next(sensor.btf().mismatches(structs, enums), None):
         sensor.close()
         raise UserError(f"{path} disagrees with this code about {mismatch}; reinstall gpuwarden.")
     return sensor

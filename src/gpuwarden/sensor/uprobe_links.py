@@ -5,7 +5,6 @@ every copy function, that comes to many seconds.
 """
 
 import array
-import ctypes
 import errno
 import os
 import platform
@@ -15,6 +14,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+from gpuwarden.host.portable import syscall
 from gpuwarden.sensor.objects import BpfObject
 
 RETURN_PROGRAM = "on_look_up_return"
@@ -29,7 +29,6 @@ CLOSING_THREADS = 8
 FEW_PROBES = 256
 
 _LINK = struct.Struct("IIIIQQQQIII4x")
-_libc = ctypes.CDLL(None, use_errno=True)
 
 Remover = Callable[[], None]
 
@@ -72,11 +71,7 @@ class UprobeLinks:
             *(self._sensor.program_descriptor(program), 0, TRACE_UPROBE_MULTI, 0),
             *(name_at, offsets_at, 0, values_at, len(cookies), program == RETURN_PROGRAM, 0),
         )
-        number = ctypes.c_long(SYS_BPF[platform.machine()])
-        link: int = _libc.syscall(number, LINK_CREATE, request, len(request))
-        if link < 0:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        return link
+        return syscall(SYS_BPF[platform.machine()], LINK_CREATE, request, len(request))
 
     def _remove_batch(self, link: int) -> None:
         if link in self._batches:

@@ -3,12 +3,11 @@
 import contextlib
 import time
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 from gpuwarden.driver.catalogue import Catalogue
-from gpuwarden.host import procfs
-from gpuwarden.model import devices, records
+from gpuwarden.host import gpu_users, procfs
+from gpuwarden.model import records
 from gpuwarden.model.errors import UserError, reason
 from gpuwarden.model.records import Gap, Record
 from gpuwarden.policy.deny import Machine, compile_denials
@@ -33,14 +32,6 @@ ALSO_PINNED = (
 NO_PATH_GUARDS = (
     "This kernel lacks CONFIG_SECURITY_PATH, so of a hook's changes only opens are denied."
 )
-
-
-def _uvm_major() -> int:
-    """0 while the module is not loaded."""
-    with contextlib.suppress(OSError, ValueError):
-        words = Path("/proc/devices").read_text().split()
-        return int(words[words.index(devices.UVM) - 1])
-    return 0
 
 
 def _host_mounts(scope: Scope) -> list[procfs.Mount]:
@@ -81,7 +72,7 @@ class EnforcingSensor(LiveSensor):
             self._note_machine(record)
         if self._watch.scope != Scope.TREE:
             self._containers.describe_running()
-        self._decisions.set_uvm_major(_uvm_major())
+        self._decisions.set_uvm_major(gpu_users.uvm_major() or 0)
         self.replace_rules(self._rules, self._profiles)
         if self._pin:
             pins.take_over(self._sensor)
@@ -113,7 +104,7 @@ class EnforcingSensor(LiveSensor):
         yield from self._followed(super().poll())
         if time.monotonic() >= self._next_look:
             self._next_look = time.monotonic() + TICK_SECONDS
-            self._decisions.set_uvm_major(_uvm_major())
+            self._decisions.set_uvm_major(gpu_users.uvm_major() or 0)
         yield from self._take_notes()
 
     def _followed(self, found: Iterable[Record]) -> Iterator[Record]:

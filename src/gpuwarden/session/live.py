@@ -154,7 +154,7 @@ def wanted_watch(cgroup: Path | None, options: Options, sensing: SensorOptions) 
 def on_signals(
     numbers: tuple[int, ...], note: Callable[[int], None], despite_nohup: bool = False
 ) -> None:
-    # Handlers only take note: an exception raised inside libbpf's callback would be swallowed.
+    # Handlers only take note: an exception in the middle of a batch would lose its records.
     for number in numbers:
         if despite_nohup or number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda received, _frame: note(received))
