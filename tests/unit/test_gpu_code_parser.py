@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 
+from gpuwarden.gpucode import sass
 from gpuwarden.gpucode.limits import MIB
 from tests.support.gpu_code import (
     CUBIN,
@@ -89,6 +90,21 @@ def test_instruction_mixes_are_those_of_the_disassembly():
         for image in cubins_in("zstd")
         for kernel in image.kernels
     }
+
+
+@pytest.mark.parametrize("predicate", [0x0, 0x7, 0xF])
+def test_every_opcode_is_read_as_it_would_be_one_at_a_time(predicate):
+    classes = {number: op for op, named in sass.OPERATIONS.items() for number in named.values()}
+    for opcode in range(1 << 12):
+        start = (predicate << 12 | opcode).to_bytes(2, "little")
+        plain, wrapping = (start + b"\x19" * 7 + byte + b"\x19" * 6 for byte in (b"\xf7", b"\x08"))
+        function = sass.read_function(plain + wrapping * 2 + start, 120)
+        expected = Counter()
+        if predicate != 0xF and opcode & 0x1FF != 0x118:
+            op = classes.get(opcode & 0x1FF, "other")
+            expected.update([op, *["rotate" if opcode == 0x819 else op] * 2])
+        assert function.mix == expected, hex(opcode)
+        assert function.calls_unknown_code == (predicate != 0xF and opcode in (0x343, 0x344))
 
 
 @pytest.mark.parametrize("name", FATBINS)

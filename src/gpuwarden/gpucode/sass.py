@@ -5,9 +5,7 @@ operation, 9-11 the form of its operands, and 12-15 its predicate. The numbers h
 nvdisasm's listings, and bench/gpu_code.py checks them against those.
 """
 
-from collections import Counter
 from functools import cache
-from itertools import compress
 
 from gpuwarden.gpucode.results import Op
 from gpuwarden.gpucode.signals import Function
@@ -68,7 +66,25 @@ REUSED = (
     (range(100, 120), 0x04A, Op.FLOAT),  # FMUL2
 )
 
-_WRAPS = bytes(byte & WRAP_BIT for byte in range(256))
+# Python is too slow to visit each instruction. So each byte that matters is sliced out as a column,
+# and translated to a mask. ANDing the columns, as long integers, then decodes all of them at once.
+
+# Numbered from 1, in four bits. 0 stands for an instruction that is not counted.
+_NUMBERED: list[Op] = [op for op in Op if op != Op.ROTATE]
+_ROTATES, _CALLS = 1, 2
+
+
+def _flags(byte: int, shift: int, mask: int) -> int:
+    rotates = byte & mask == SHIFT_BY_CONSTANT >> shift & mask
+    calls = any(byte & mask == call >> shift & mask for call in CALLS_BY_REGISTER)
+    return _ROTATES * rotates | _CALLS * calls
+
+
+_HALF_BY_SECOND = bytes(0 if b >> 4 == NEVER else 0xF0 if b & 1 else 0x0F for b in range(256))
+_EITHER_HALF = bytes(b >> 4 | b & 0xF for b in range(256))
+_FLAGS_BY_FIRST = bytes(_flags(b, 0, 0xFF) for b in range(256))
+_FLAGS_BY_SECOND = bytes(0 if b >> 4 == NEVER else _flags(b, 8, 0x0F) for b in range(256))
+_FLAGS_BY_WRAP = bytes(_CALLS | _ROTATES * bool(b & WRAP_BIT) for b in range(256))
 
 
 def is_known(sm: int) -> bool:
@@ -76,25 +92,34 @@ def is_known(sm: int) -> bool:
 
 
 def read_function(code: bytes, sm: int) -> Function[int]:
-    whole = memoryview(code)[: len(code) - len(code) % INSTRUCTION_SIZE]
-    # The first 16 bits of each instruction. Counting them stays in C, which is what makes it fast.
-    words = whole.cast("H")[:: INSTRUCTION_SIZE // 2]
-    wrapping = Counter(compress(words, code[WRAP_BYTE::INSTRUCTION_SIZE].translate(_WRAPS)))
-    classes = _classes(sm)
+    count = len(code) // INSTRUCTION_SIZE
+    end = count * INSTRUCTION_SIZE
+    first, second = code[0:end:INSTRUCTION_SIZE], code[1:end:INSTRUCTION_SIZE]
+    halves = _mask(first, _halves_by_first(sm)) & _mask(second, _HALF_BY_SECOND)
+    numbers = halves.to_bytes(count).translate(_EITHER_HALF)
     function: Function[int] = Function()
-    for word, count in Counter(words).items():
-        if word >> 12 == NEVER or word & 0x1FF == NOP:
-            continue
-        if word & 0xFFF == SHIFT_BY_CONSTANT:
-            function.mix[Op.ROTATE] += wrapping[word]
-            count -= wrapping[word]
-        elif word & 0xFFF in CALLS_BY_REGISTER:
-            function.calls_unknown_code = True
-        function.mix[classes.get(word & 0x1FF, Op.OTHER)] += count
+    for number, op in enumerate(_NUMBERED, 1):
+        if number in numbers:
+            function.mix[op] = numbers.count(number)
+    if flagged := _mask(first, _FLAGS_BY_FIRST) & _mask(second, _FLAGS_BY_SECOND):
+        flagged &= _mask(code[WRAP_BYTE:end:INSTRUCTION_SIZE], _FLAGS_BY_WRAP)
+    if flagged:
+        flags = flagged.to_bytes(count)
+        function.calls_unknown_code = _CALLS in flags
+        function.mix[Op.ROTATE] = flags.count(_ROTATES)
+        function.mix[Op.SHIFT] -= function.mix[Op.ROTATE]
     return function
 
 
+def _mask(column: bytes, table: bytes) -> int:
+    return int.from_bytes(column.translate(table))
+
+
 @cache
-def _classes(sm: int) -> dict[int, Op]:
-    common = {number: op for op, named in OPERATIONS.items() for number in named.values()}
-    return common | {number: op for targets, number, op in REUSED if sm in targets}
+def _halves_by_first(sm: int) -> bytes:
+    """For each first byte, the number of its class if bit 8 is clear, and above it if it is set."""
+    classes = {opcode: op for op, named in OPERATIONS.items() for opcode in named.values()}
+    classes |= {opcode: op for targets, opcode, op in REUSED if sm in targets}
+    numbers = [_NUMBERED.index(classes.get(opcode, Op.OTHER)) + 1 for opcode in range(512)]
+    numbers[NOP] = 0
+    return bytes(numbers[byte] | numbers[0x100 | byte] << 4 for byte in range(256))
