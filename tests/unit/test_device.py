@@ -13,7 +13,6 @@ import pytest
 from gpuwarden.device import modules
 from gpuwarden.gpucode import client
 from gpuwarden.gpucode.client import ImageParser
-from gpuwarden.host import procfs
 from gpuwarden.host.libcuda_calls import Action
 from gpuwarden.model import records
 from gpuwarden.model.records import GpuCode, ImageParsed, ModuleLoad
@@ -21,6 +20,7 @@ from gpuwarden.sensor import provenance
 from gpuwarden.sensor.layouts import LOAD
 from gpuwarden.sensor.modules import ModuleImages
 from gpuwarden.sensor.provenance import Sources
+from gpuwarden.sensor.read_time import ReadTime
 from gpuwarden.sensor.uprobes import Probe, return_probes_crash
 from tests.support import cli
 from tests.support.analysis import Analysed, in_container
@@ -148,7 +148,7 @@ def test_a_library_that_outweighs_the_queue_is_read_again_in_its_turn(monkeypatc
 
 def load_with_no_time_to_spare(library, images):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("gpuwarden.sensor.modules.RESERVED_SECONDS", 1000)
+        patch.setattr("gpuwarden.sensor.read_time.RESERVED_SECONDS", 1000)
         assert library.load_all(images) == list(images.catch_up()) == []
 
 
@@ -193,7 +193,7 @@ def test_an_image_whose_process_ends_before_it_is_read_is_counted(images):
 
 def test_provenance_from_proc_as_on_linux_5_15(tmp_path):
     path = shutil.copy(__file__, tmp_path / "a file")
-    sources = Sources(lambda pid: list(procfs.mappings(pid)))
+    sources = Sources(ReadTime())
     memory = os.memfd_create("jit")
     os.write(memory, b"code")
     with open(path, "rb") as file:
@@ -204,10 +204,10 @@ def test_provenance_from_proc_as_on_linux_5_15(tmp_path):
         ):
             mapping = mmap.mmap(descriptor, 4, flags=mmap.MAP_PRIVATE)
             address = ctypes.addressof(ctypes.c_char.from_buffer(mapping))
-            fresh = Sources(lambda pid: list(procfs.mappings(pid)))
-            assert fresh.of(os.getpid(), 0, address) == expected
+            fresh = Sources(ReadTime())
+            assert fresh.of(os.getpid(), 0, address, "tenant") == expected
     os.close(memory)
-    assert sources.of(os.getpid(), 0, 8) == ("unknown", None)
+    assert sources.of(os.getpid(), 0, 8, "tenant") == ("unknown", None)
 
 
 @pytest.mark.parametrize(

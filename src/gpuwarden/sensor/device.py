@@ -61,7 +61,7 @@ class DeviceSensor:
     def read_images(self) -> None:
         """Call it after reading a batch, and before handing on the batch's samples."""
         for chunk in self._chunks.read(self._chunks.end()):
-            self._images.add_chunk(chunk)
+            self._images.copies.add_chunk(chunk)
 
     def announced(self, process: records.ProcessInfo) -> None:
         self._tenants[process.pid] = hash(container_id_in(process.cgroup or "") or process.cgroup)
