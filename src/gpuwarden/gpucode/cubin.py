@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from gpuwarden.gpucode import elf, sass
 from gpuwarden.gpucode.limits import BadImageError, check_kernel_count
-from gpuwarden.gpucode.results import Image, Kernel
+from gpuwarden.gpucode.results import Image, Kernel, Op
 from gpuwarden.gpucode.signals import Function, signals_of, with_callees
 
 OLD_ABI = 0x33
@@ -17,10 +17,12 @@ SYMBOL_FUNCTION = 2
 SYMBOL_IS_KERNEL = 0x10
 FORMAT_WITH_DATA = 4
 FRAME_SIZE, PARAMETER, REGISTERS, LARGE_PARAMETER = 0x11, 0x17, 0x2F, 0x45
+ANNOTATIONS, SPILL_OR_REFILL = 0x55, 1
 DIRECT_CALLS = -1
 
 _ATTRIBUTE = struct.Struct("<BBH")
 _PAIR = struct.Struct("<Ii")
+_ANNOTATION = struct.Struct("<II")
 _PARAMETER = struct.Struct("<4xH2xI")
 _TARGET_OPTION = re.compile(rb"-arch sm_\d+([af])\b")
 
@@ -57,12 +59,11 @@ def _kernels(cubin: elf.Cubin, sm: int) -> Iterator[Kernel]:
     kernels = {index: each for index, each in defined.items() if each.other & SYMBOL_IS_KERNEL}
     check_kernel_count(len(kernels))
     analysed = sass.is_known(sm)
-    functions = _functions(cubin, defined, sm) if analysed else {}
     # These sections name the code section that they describe in their `info`.
     shared = {section.info: section.size for section in cubin.named(b".nv.shared.")}
-    parameters = {
-        section.info: _parameters(cubin.contents(section)) for section in cubin.named(b".nv.info.")
-    }
+    infos = {section.info: cubin.contents(section) for section in cubin.named(b".nv.info.")}
+    parameters = {index: _parameters(info) for index, info in infos.items()}
+    functions = _functions(cubin, defined, infos, sm) if analysed else {}
     values = _values_by_symbol(cubin)
     for index, symbol in kernels.items():
         whole = with_callees(symbol.section, functions)
@@ -80,11 +81,11 @@ def _kernels(cubin: elf.Cubin, sm: int) -> Iterator[Kernel]:
 
 
 def _functions(
-    cubin: elf.Cubin, defined: dict[int, elf.Symbol], sm: int
+    cubin: elf.Cubin, defined: dict[int, elf.Symbol], infos: dict[int, bytes], sm: int
 ) -> dict[int, Function[int]]:
     """By section: outside relocatable code, a kernel's section also holds what it calls."""
     functions = {
-        index: sass.read_function(cubin.contents(cubin.section(index)), sm)
+        index: _function(cubin.contents(cubin.section(index)), infos.get(index, b""), sm)
         for index in {symbol.section for symbol in defined.values()}
     }
     for graph in cubin.named(b".nv.callgraph\0"):
@@ -96,6 +97,20 @@ def _functions(
                 section = defined[callee].section if callee in defined else 0
                 functions[defined[caller].section].callees.add(section)
     return functions
+
+
+def _function(code: bytes, info: bytes, sm: int) -> Function[int]:
+    function = sass.read_function(code, sm)
+    # With a store there is no signal to clear.
+    if function.mix[Op.LOCAL_LOAD] and not function.mix[Op.LOCAL_STORE]:
+        function.refills = sass.count_local_loads(code, _spill_offsets(info))
+    return function
+
+
+def _spill_offsets(info: bytes) -> Iterator[int]:
+    for attribute, data in _attributes(info):
+        if attribute == ANNOTATIONS:
+            yield from (at for kind, at in elf.rows(_ANNOTATION, data) if kind == SPILL_OR_REFILL)
 
 
 def _values_by_symbol(cubin: elf.Cubin) -> dict[int, dict[int, int]]:

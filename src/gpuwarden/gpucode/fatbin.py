@@ -11,6 +11,7 @@ import zstandard
 from gpuwarden.gpucode import cubin, ptx
 from gpuwarden.gpucode.limits import BadImageError, Budget, check_image_size
 from gpuwarden.gpucode.results import Image, Problem
+from gpuwarden.gpucode.signals import clear_stubs
 from gpuwarden.gpucode.window import Window
 from gpuwarden.host.gpu_images import FATBIN_HEADER
 
@@ -75,6 +76,7 @@ def read_fatbin(window: Window, budget: Budget) -> Iterator[Image | Problem]:
     else:
         for image in images:
             image.fatbin_sha256 = digest.hexdigest()
+    clear_stubs(images)
     yield from images
 
 

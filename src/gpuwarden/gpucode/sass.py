@@ -5,6 +5,7 @@ operation, 9-11 the form of its operands, and 12-15 its predicate. The numbers h
 nvdisasm's listings, and bench/gpu_code.py checks them against those.
 """
 
+from collections.abc import Iterable
 from functools import cache
 
 from gpuwarden.gpucode.results import Op
@@ -109,6 +110,15 @@ def read_function(code: bytes, sm: int) -> Function[int]:
         function.mix[Op.ROTATE] = flags.count(_ROTATES)
         function.mix[Op.SHIFT] -= function.mix[Op.ROTATE]
     return function
+
+
+def count_local_loads(code: bytes, offsets: Iterable[int]) -> int:
+    """How many of the instructions at these offsets are that."""
+    starts = {at for at in offsets if at % INSTRUCTION_SIZE == 0}
+    named = (
+        code[at : at + INSTRUCTION_SIZE] for at in starts if at + INSTRUCTION_SIZE <= len(code)
+    )
+    return read_function(b"".join(named), FIRST_KNOWN_SM).mix[Op.LOCAL_LOAD]
 
 
 def _mask(column: bytes, table: bytes) -> int:

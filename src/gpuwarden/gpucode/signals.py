@@ -1,11 +1,11 @@
 """Judges a kernel by its instruction mix. A signal is a suspicion, and never proof."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from gpuwarden.gpucode.results import Op, Signal
+from gpuwarden.gpucode.results import Image, Op, Signal, target_order
 
 Key = TypeVar("Key")
 
@@ -22,6 +22,8 @@ class Function(Generic[Key]):
     mix: Counter[Op] = field(default_factory=Counter)
     callees: set[Key] = field(default_factory=set)
     calls_unknown_code: bool = False
+    # Local loads of spilled registers. A register with no value yet is refilled, but never stored.
+    refills: int = 0
 
 
 def with_callees(kernel: Key, functions: Mapping[Key, Function[Key]]) -> Function[Key]:
@@ -34,6 +36,7 @@ def with_callees(kernel: Key, functions: Mapping[Key, Function[Key]]) -> Functio
             whole.calls_unknown_code = True
             continue
         whole.mix += function.mix
+        whole.refills += function.refills
         whole.calls_unknown_code |= function.calls_unknown_code
         waiting += function.callees - whole.callees
         whole.callees |= function.callees
@@ -47,11 +50,27 @@ def signals_of(kernel: Function[Key]) -> list[Signal]:
     if not mix[Op.GENERIC_STORE] and not kernel.calls_unknown_code:
         if mix[Op.SHARED_LOAD] and not mix[Op.SHARED_STORE]:
             signals.append(Signal.UNWRITTEN_SHARED_READ)
-        if mix[Op.LOCAL_LOAD] and not mix[Op.LOCAL_STORE]:
+        if mix[Op.LOCAL_LOAD] > kernel.refills and not mix[Op.LOCAL_STORE]:
             signals.append(Signal.UNWRITTEN_LOCAL_READ)
     if _is_hash_rounds(mix):
         signals.append(Signal.HASH_ROUNDS)
     return signals
+
+
+def clear_stubs(fatbin: Sequence[Image]) -> None:
+    """Clears the shared read of a kernel that does write there when built for a newer target.
+
+    Each kernel is compiled for all of a library's targets. Where a target lacks the copy that
+    fills shared memory, only that copy is left out, and the host does not launch what remains.
+    A search for leftovers has no use for a writer on any target.
+    """
+    builds = [(target_order(image.arch), kernel) for image in fatbin for kernel in image.kernels]
+    builds.sort(key=lambda build: build[0])
+    newest_writer = {k.name: target for target, k in builds if Op.SHARED_STORE in k.instructions}
+    for target, kernel in builds:
+        is_stub = target < newest_writer.get(kernel.name, target)
+        if is_stub and Signal.UNWRITTEN_SHARED_READ in kernel.signals:
+            kernel.signals.remove(Signal.UNWRITTEN_SHARED_READ)
 
 
 def _is_hash_rounds(mix: Counter[Op]) -> bool:
