@@ -15,6 +15,8 @@ from tests.support import cli
 from tests.support.needs import CACHE
 
 HERE = Path(__file__).parent
+# Large images are read from the process after their load. A real job outlasts that, and ours must.
+TORCH_STAY_SECONDS = 45
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -66,6 +68,7 @@ def watched(results, command_of):
     @functools.cache
     def run(job):
         capture = results / f"{job}.capture"
-        return cli.run(command_of(job), "--launches", "--uvm", "--record", capture)
+        stay = [TORCH_STAY_SECONDS] if job == "torch" else []
+        return cli.run([*command_of(job), *stay], "--launches", "--uvm", "--record", capture)
 
     return run

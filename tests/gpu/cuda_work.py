@@ -26,6 +26,8 @@ PTX = b""".version 6.0
 }
 """
 BYTES = 64 << 20
+# Each fault is an event, and a GPU makes them faster than they are read. These fit the queue.
+MANAGED_BYTES = 4 << 20
 THREADS = 256
 LAUNCHES = 20_000
 ILLEGAL_ADDRESS = 700
@@ -78,13 +80,13 @@ def launches(cuda):
 def managed(cuda):
     """Prints the result, and the seconds for a round trip."""
     address = c_uint64()
-    cuda.call("cuMemAllocManaged", byref(address), c_size_t(BYTES), 1)
+    cuda.call("cuMemAllocManaged", byref(address), c_size_t(MANAGED_BYTES), 1)
     time.sleep(1)  # for gpuwarden to set up its queue
     started = time.perf_counter()
-    ctypes.memset(address.value, 0, BYTES)
-    cuda.launch(address, BYTES // 4 // THREADS)
+    ctypes.memset(address.value, 0, MANAGED_BYTES)
+    cuda.launch(address, MANAGED_BYTES // 4 // THREADS)
     cuda.call("cuCtxSynchronize")
-    print(ctypes.string_at(address.value, BYTES)[0], time.perf_counter() - started)
+    print(ctypes.string_at(address.value, MANAGED_BYTES)[0], time.perf_counter() - started)
 
 
 def ipc(cuda):

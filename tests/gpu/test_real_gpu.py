@@ -64,7 +64,7 @@ def test_managed_memory_faults_and_migrates(watched):
     assert result_of(report) == 1
     sums = [each for each in report.events("gpu.uvm") if each["report"] == "activity"]
     assert all(sum(each[kind] for each in sums) for kind in ("cpu_faults", "gpu_faults"))
-    assert sum(each["bytes_to_gpu"] for each in sums) >= cuda_work.BYTES // 2
+    assert sum(each["bytes_to_gpu"] for each in sums) >= cuda_work.MANAGED_BYTES // 2
 
 
 def test_ipc_is_seen_as_sharing_between_two_processes(watched):

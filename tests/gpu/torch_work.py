@@ -1,5 +1,9 @@
-"""Trains a small network. Prints the seconds for a step, and whether the loss fell."""
+"""Trains a small network. Prints whether the loss fell, and the seconds for a step.
 
+Usage: torch_work.py [SECONDS_TO_STAY]
+"""
+
+import sys
 import time
 
 import torch
@@ -26,3 +30,4 @@ first = step()
 started = time.perf_counter()
 last = [step() for _ in range(STEPS)][-1]
 print(int(last < first), (time.perf_counter() - started) / STEPS)
+time.sleep(float(sys.argv[1]) if sys.argv[1:] else 0)
