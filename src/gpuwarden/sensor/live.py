@@ -5,6 +5,7 @@ import os
 import select
 import subprocess
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Self
 
@@ -55,6 +56,8 @@ class LiveSensor:
         ]
         self._records, self._rare, self._runtime_records = self._rings
         self._merge = Merge[Iterable[Record]](self._records)
+        # Each with the ends that the main and the rare ring had when it was learnt.
+        self._learnt: deque[tuple[int, int, Iterable[Record]]] = deque()
         self._waiter = select.epoll()
         for ring in self._rings:
             self._waiter.register(ring.descriptor, select.EPOLLIN)
@@ -130,7 +133,8 @@ class LiveSensor:
 
     def poll(self) -> Iterator[Record]:
         """One batch, after a short wait if there is nothing to read."""
-        if not self._has_backlog and self._records.end() - self._records.position < BATCH_BYTES:
+        is_behind = self._has_backlog or self._learnt
+        if not is_behind and self._records.end() - self._records.position < BATCH_BYTES:
             yield from self._wait()
         yield from self._batch()
         for record in self._device.poll():
@@ -185,6 +189,9 @@ class LiveSensor:
             yield from self._records_of(sample)
         for sample in rare:
             self._hold(sample)
+        while self._learnt and self._learnt[0][1] <= self._rare.position:
+            place, _, found = self._learnt.popleft()
+            self._merge.hold(place, found)
 
         is_rare_left = self._rare.position < rare_end
         until = min(end, self._records.position + BATCH_BYTES)
@@ -195,7 +202,8 @@ class LiveSensor:
                 yield from self._records_of_run(item)
             else:
                 yield from item
-        self._has_backlog = is_rare_left or self._records.position < end or bool(self._merge)
+        is_left = is_rare_left or self._records.position < end
+        self._has_backlog = is_left or bool(self._merge or self._learnt)
 
     def _hold(self, sample: bytes) -> None:
         """What a hook touched is looked up at once, however long its record must wait."""
@@ -206,10 +214,14 @@ class LiveSensor:
 
     def _after_backlog(self, found: Iterable[Record]) -> Iterable[Record]:
         """For what is learnt outside the rings, and must not overtake them."""
-        if not self._has_backlog:
-            return found
-        if held := tuple(found):
-            self._merge.hold(self._records.end(), held)
+        if not (learnt := tuple(found)):
+            return ()
+        # A blocked output can stall a batch for long, so its ends may be far out of date.
+        ends = (self._records.end(), self._rare.end())
+        is_all_read = ends == (self._records.position, self._rare.position)
+        if is_all_read and not (self._merge or self._learnt):
+            return learnt
+        self._learnt.append((*ends, learnt))
         return ()
 
     def _records_of_run(self, samples: list[bytes]) -> Iterator[Record]:
@@ -218,7 +230,7 @@ class LiveSensor:
             if sample[KIND_AT] == ioctl_kind:
                 call = unpack(sample, self._boot_time)
                 if call.fold:
-                    self._folds.opened(call.fold[0])
+                    self._folds.opened(*call.fold)
                 yield call
             else:
                 yield from self._records_of(sample)

@@ -104,7 +104,9 @@ class Merge(Generic[Item]):
         return self._main.position + (ahead if ahead < 1 << 31 else 0)
 
     def hold(self, place: int, item: Item, size: int = 0) -> None:
-        self._held.append((place, size, item))
+        # A writer can be preempted between noting its place and writing. If the last place were
+        # before the first, a reader that stops at the last would never release anything.
+        self._held.append((max(place, self.last_place()), size, item))
         self.held_bytes += size
 
     def last_place(self) -> int:
