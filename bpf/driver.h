@@ -26,6 +26,8 @@
 #define ARGUMENT_END 32
 #define CONTROL_SIZE 32
 #define CALLER_VALID (SECOND / 10000)
+#define TOPIC_UNREADABLE (TOPIC_FIRST_LISTED - 1)
+_Static_assert(TOPIC_UNREADABLE > TOPIC_BLOCKED, "two topics have one number");
 
 // Sizes that a call does not state, from the ABI table in use.
 TABLE(class_sizes, HASH, 1024, u32, u32);
@@ -166,6 +168,9 @@ GLOBAL int topic_of_call(struct ioctl_record *record)
 		return TOPIC_BLOCKED;
 	if (record->flags & IOCTL_COPIES_DIFFER)
 		return TOPIC_FORGED;
+	// At entry, this gets the process announced in case the call turns out to matter.
+	if (record->argument_length && !(record->flags & (IOCTL_ARGUMENT_BEFORE | IOCTL_ARGUMENT_AFTER)))
+		return TOPIC_UNREADABLE;
 	if (!is_escape(record))
 		return listed_topic(SPACE_UVM, number);
 	if (number == ESCAPE_ALLOC || number == ESCAPE_ALLOC_MEMORY || number == ESCAPE_ALLOC_OBJECT)
@@ -414,7 +419,10 @@ GLOBAL int report_ioctl(struct scratch *scratch)
 	if (may_change_objects(record)) {
 		__sync_fetch_and_add(&account->changes, 1);
 		close_fold_table(scratch);
-	} else if (may_fold && is_worth_comparing(scratch) && fold_call(scratch, account, owner, now)) {
+	} else if (!may_fold) {
+		if (scratch->fold_table) // or each thread that was ever busy would keep one
+			close_fold_table(scratch);
+	} else if (is_worth_comparing(scratch) && fold_call(scratch, account, owner, now)) {
 		return 0;
 	}
 

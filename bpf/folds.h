@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // Counts the calls that a busy thread repeats byte for byte, in place of sending each.
 //
-// A thread has a table for a second at most. A call seen twice is sent once more, marked with its
-// slot, and only counted from then on. Only that thread writes to the table, so the counts are
+// A thread counts in a table for a second at most. A call seen twice is sent once more, marked with
+// its slot, and only counted from then on. Only that thread writes to the table, so the counts are
 // exact. Python reads the tables of threads that have gone quiet.
 #pragma once
 #include "rings.h"
@@ -11,7 +11,9 @@ HELPER(7, u32, bpf_get_prandom_u32, void);
 
 #define BUSY_CALLS 1000 // in a second
 #define BUSY_ACCOUNT (RECORD_BUDGET / 4)
+#define TABLE_LIMIT 2048
 #define TABLES_PER_ACCOUNT 128
+#define FEW_TABLES 4
 #define PROBES 4
 // A thread that repeats nothing has only the first calls of each round compared.
 #define MISS_ROUND 2048
@@ -26,8 +28,29 @@ struct fold_table {
 	u64 hashes[FOLD_SLOTS];
 };
 
-TABLE(fold_tables, HASH, 2048, u64, struct fold_table);
+TABLE(fold_tables, HASH, TABLE_LIMIT, u64, struct fold_table);
+TABLE(open_fold_tables, ARRAY, 1, u32, s64); // how many
 const struct fold_table new_fold_table SEC(".rodata") = {};
+
+GLOBAL int count_fold_tables(struct account *account, s64 change)
+{
+	s64 *in_all = bpf_map_lookup_elem(&open_fold_tables, &(u32){ 0 });
+
+	if (account)
+		__sync_fetch_and_add(&account->fold_tables, change);
+	if (in_all)
+		__sync_fetch_and_add(in_all, change);
+	return 0;
+}
+
+// A sleeping thread keeps its table, so the last quarter is for containers that have few.
+GLOBAL int has_room_for_table(struct account *account)
+{
+	s64 *in_all = bpf_map_lookup_elem(&open_fold_tables, &(u32){ 0 });
+
+	return account && in_all &&
+	       account->fold_tables < (*in_all < TABLE_LIMIT / 4 * 3 ? TABLES_PER_ACCOUNT : FEW_TABLES);
+}
 
 GLOBAL int close_fold_table(struct scratch *scratch)
 {
@@ -40,11 +63,7 @@ GLOBAL int close_fold_table(struct scratch *scratch)
 	scratch->fold_table = 0;
 	if (!table)
 		return 0;
-
-	struct account *account = bpf_map_lookup_elem(&accounts, &table->account);
-
-	if (account)
-		__sync_fetch_and_add(&account->fold_tables, -1);
+	count_fold_tables(bpf_map_lookup_elem(&accounts, &table->account), -1);
 	if (table->sent && !submit(&table->repeats, sizeof(table->repeats), UNHURRIED)) {
 		u64 lost = 0;
 
@@ -61,15 +80,14 @@ INLINE struct fold_table *open_fold_table(struct scratch *scratch, struct accoun
 {
 	u64 number = unique_number() * FOLD_SLOTS;
 
-	if (account->fold_tables >= TABLES_PER_ACCOUNT ||
-	    bpf_map_update_elem(&fold_tables, &number, &new_fold_table, BPF_NOEXIST))
+	if (!has_room_for_table(account) || bpf_map_update_elem(&fold_tables, &number, &new_fold_table, BPF_NOEXIST))
 		return NULL;
 
 	struct fold_table *table = bpf_map_lookup_elem(&fold_tables, &number);
 
 	if (!table)
 		return NULL;
-	__sync_fetch_and_add(&account->fold_tables, 1);
+	count_fold_tables(account, 1);
 	fill_header(&table->repeats.header, RECORD_REPEATS);
 	table->repeats.table = scratch->fold_table = number;
 	table->account = owner;

@@ -13,6 +13,8 @@
 
 #define MAIN_RING_SIZE (64 * MIB)
 #define RARE_RING_SIZE (16 * MIB)
+// For the ends of what was admitted: all the fold tables and exits that there can be take 1.3 MB.
+#define OWED_ROOM (2 * MIB)
 #define WAKE_AT (MIB / 4)
 
 RING(records, MAIN_RING_SIZE);
@@ -110,11 +112,11 @@ INLINE u32 usual_lane(struct account *account, u64 now, bool of_runtime)
 	}
 	if (debt(account->records_paid_at, now) > (s64)RECORD_BUDGET)
 		return LANE_OVER_BUDGET;
-	if (bytes <= (s64)MODEST)
-		return LANE_MAIN;
 
 	u64 waiting = bpf_ringbuf_query(&records, BPF_RB_AVAIL_DATA);
 
+	if (bytes <= (s64)MODEST)
+		return waiting > MAIN_RING_SIZE - OWED_ROOM ? LANE_FULL : LANE_MAIN;
 	if (bytes > (s64)HEAVY)
 		return waiting > MAIN_RING_SIZE / 8 * 5 ? LANE_OVER_BUDGET : LANE_MAIN;
 	return waiting > MAIN_RING_SIZE / 8 * 7 ? LANE_FULL : LANE_MAIN;
@@ -130,7 +132,7 @@ GLOBAL int may_overflow(struct account *account, u64 now, u32 topic)
 	if (!account || word >= sizeof(account->topics_sent) / sizeof(u64) ||
 	    bpf_ringbuf_query(&rare_records, BPF_RB_AVAIL_DATA) > RARE_RING_SIZE / 2)
 		return false;
-	if (now - account->topics_cleared_at > TOPIC_PERIOD) {
+	if (debt(account->topics_cleared_at + TOPIC_PERIOD, now) < 0) { // another CPU's time may be later
 		account->topics_cleared_at = now;
 		bpf_probe_read_kernel(account->topics_sent, sizeof(account->topics_sent), new_account.topics_sent);
 	}

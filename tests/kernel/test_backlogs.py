@@ -7,11 +7,12 @@ import contextlib
 import struct
 import subprocess
 import sys
+import time
 from collections import Counter
 
 import pytest
 
-from bench.harness import calling
+from bench.harness import DEBUG_WRITE, calling
 from gpuwarden.model.records import Ioctl, Loss, ProcessExit, ProcessInfo, Repeats
 from gpuwarden.sensor import live
 from gpuwarden.sensor.layouts import Scope
@@ -144,3 +145,46 @@ def test_a_loss_behind_a_long_rare_ring_neither_stops_the_merge_nor_upsets_its_o
         elif type(record) is ProcessExit:
             alive.remove(record.pid)
     assert (unannounced, alive) == ({}, set())
+
+
+def test_a_full_ring_costs_no_dangerous_call_no_exit_and_no_exact_count(watched):
+    with watched.poller("poller") as poll:
+        poll(1, 5000)
+        watched.read(2)
+        assert watched.calls_by_client() == {1: 5000}
+        fillers = [(FLOOD, LARGEST_BLOCK), (18_000, LARGEST_BLOCK), *[(6000, 0)] * 12]
+        for number, (calls, block) in enumerate(fillers):
+            watched.run(str(number), calling("distinct", calls, block, 2))
+        watched.run("late", calling("same", 1, 24, 3, DEBUG_WRITE))
+    watched.finish()
+    calls, losses = watched.calls_by_client(), watched.of(Loss)
+    assert "ring_full" in {loss.cause for loss in losses}
+    assert (calls[1], calls[3]) == (5000, 1)
+    assert calls[2] + sum(loss.calls for loss in losses) == sum(calls for calls, _ in fillers)
+    assert len(watched.of(ProcessExit)) == len(watched.of(ProcessInfo))
+
+
+def test_the_sleeping_threads_of_others_do_not_keep_a_poller_from_being_folded(watched):
+    accounts = watched.sensor._sensor.map("accounts")
+    with contextlib.ExitStack() as stack:
+        for where in "abcdefghijklmnop":
+            poll = stack.enter_context(watched.poller(where))
+            # A debt of 30 s makes each thread busy at once, and saves 300,000 calls.
+            paid_at = time.clock_gettime_ns(time.CLOCK_BOOTTIME) + 30 * 10**9
+            number = struct.pack("Q", (watched.cgroup / where).stat().st_ino)
+            accounts.update(number, struct.pack("Q1024x", paid_at))
+            poll(1, 1, threads=128)
+        watched.run("poller", calling("same", 20_000, 0, 2))
+    watched.finish()
+    assert watched.calls_by_client() == {1: 16 * 128, 2: 20_000}
+    assert len(watched.of(Ioctl)) < 16 * 128 + 2000
+
+
+def test_a_thread_that_is_no_longer_busy_gives_up_its_table(watched):
+    with watched.poller("poller") as poll:
+        poll(1, 3000)
+        time.sleep(2)
+        poll(2, 1)
+        watched.read(2)
+        opened = {call.fold[0] for call in watched.of(Ioctl) if call.fold}
+        assert {counts.table for counts in watched.of(Repeats) if counts.is_last} == opened != set()

@@ -20,6 +20,7 @@ FLOODER, NEIGHBOUR = "f1" * 32, "ae" * 32
 LARGEST_BLOCK = 512
 FLOOD, DANGEROUS_FLOOD, BURST, FORKS = 45_000, 2000, 3000, 20
 SAME, CYCLE = 1, 2  # clients
+NOT_RESIDENT = ioctls.call(ioctls.FREE, ioctls.free_argument(1), how="not-resident")
 
 
 def counts(calls, key):
@@ -109,6 +110,7 @@ def flooded(folder):
                 calling("distinct", DANGEROUS_FLOOD, LARGEST_BLOCK, 1, ioctls.SET_COMPUTE_MODE),
             ),
             (flooder, calling("same", 1, 24, 1, DEBUG_WRITE)),
+            (flooder, [compiled("sender"), "/dev/full", *NOT_RESIDENT]),
             (neighbour, calling("distinct", BURST, LARGEST_BLOCK, 1)),
             (cgroup / "engine", started.command()),
             (neighbour, [*deep, "/dev/full", "forks", FORKS, 0, 2]),
@@ -143,8 +145,15 @@ def test_a_flood_of_any_call_does_not_hide_the_flooders_dangerous_one(flooded):
 
 
 @pytest.mark.host_only
+def test_a_flood_does_not_hide_a_call_that_cannot_be_read(flooded):
+    """Nothing says that it is routine. Its process is new, too, and must be announced for it."""
+    calls = flooded.report.events("driver.ioctl", FLOODER)
+    assert [c["process"]["comm"] for c in calls if c["payload"] == "unreadable"] == ["sender"]
+
+
+@pytest.mark.host_only
 def test_calls_over_budget_are_counted_and_the_flood_is_one_finding(flooded):
-    report, sent = flooded.report, FLOOD + DANGEROUS_FLOOD + 1 + BURST + FORKS
+    report, sent = flooded.report, FLOOD + DANGEROUS_FLOOD + 2 + BURST + FORKS
     assert report.summary["events"]["driver.ioctl"] == sent
     assert list(report.summary["losses"]) == ["over_budget"]
     assert report.summary["dropped"] >= sent - len(report.events("driver.ioctl")) > 0

@@ -11,6 +11,7 @@ from gpuwarden.driver.notable import notable_calls
 from gpuwarden.host.stamps import Stamps
 from gpuwarden.model.records import Flood, Loss, Repeats
 from gpuwarden.sensor.layouts import Topic
+from gpuwarden.sensor.rings import Merge
 from tests.support import ioctls
 from tests.support.analysis import Analysed, in_container, ioctl
 from tests.support.needs import ROOT
@@ -50,8 +51,8 @@ def test_repeats_are_counted_even_if_their_call_is_forgotten(tables):
     assert last.control_id == (ioctls.GET_NAME_STRING if tables == 1 else None)
 
 
-def test_every_control_and_uvm_command_that_a_rule_names_passes_a_flood():
-    version = known_versions()[-1]
+@pytest.mark.parametrize("version", known_versions())
+def test_every_class_control_and_uvm_command_that_a_rule_names_passes_a_flood(version):
     table, notable = abi_for(version).table, notable_calls(version)
     conditions = [
         text.partition("\nmatch:")[2].partition("\nmessage:")[0]
@@ -62,10 +63,25 @@ def test_every_control_and_uvm_command_that_a_rule_names_passes_a_flood():
         numbers = {number for number, known in operations.items() if known.name in named}
         assert numbers
         assert numbers <= passing
+    classes = " ".join(re.findall(r"class_id: (\[.*?]|\w+)", " ".join(conditions)))
+    assert set() < {int(number, 0) for number in re.findall(r"\w+", classes)} <= notable.classes
+    assert sum(map(len, notable)) <= Topic.COUNT - Topic.FIRST_LISTED  # each has a topic
 
 
-def test_the_sensor_has_a_topic_for_each_notable_call():
-    assert sum(map(len, notable_calls(None))) <= Topic.COUNT - Topic.FIRST_LISTED
+class RingOfBytes:
+    position = 0
+
+    def read(self, until):
+        samples = list(range(self.position, until))
+        self.position += len(samples)
+        return samples
+
+
+def test_the_merge_moves_on_when_a_later_item_has_an_earlier_place():
+    merge = Merge(RingOfBytes())
+    merge.hold(3, "first")
+    merge.hold(1, "preempted")
+    assert list(merge.release(merge.last_place())) == [[0, 1, 2], "first", "preempted", []]
 
 
 def test_stamps_go_stale_only_with_a_change(tmp_path):

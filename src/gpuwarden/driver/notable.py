@@ -10,6 +10,7 @@ _PRIVILEGED = ("admin", "kernel", "internal")
 _ESCAPES = (Escape.SHARE, Escape.VID_HEAP_CONTROL, Escape.MAP_MEMORY, Escape.MAP_MEMORY_DMA)
 _UVM = (Uvm.INITIALIZE, Uvm.READ_PROCESS_MEMORY, Uvm.WRITE_PROCESS_MEMORY)
 _CLASSES = (*Class.CLIENTS, Class.REGISTER_MEMORY, Class.PINNED_MEMORY, Class.DEVICELESS_MEMORY)
+_PHYSICAL_MEMORY = (0x81, 0x82, 0x83, 0xC2)  # the table of 525 does not mark them as privileged
 _CONTROLS = (
     *(*EXPORTS, *IMPORTS, Control.SET_INHERITED_SHARE_POLICY, Control.SHARE_OBJECT),
     *(Control.SET_PARTITIONS, Control.CREATE_EXEC_PARTITIONS, Control.DELETE_EXEC_PARTITIONS),
@@ -32,7 +33,7 @@ def notable_calls(version: str | None) -> NotableCalls:
     return NotableCalls(
         {*escapes, *_ESCAPES, *_privileged(table.escapes)},
         {*uvm, *_UVM, *_privileged(table.uvm)},
-        {*classes, *_CLASSES, *_privileged(table.classes)},
+        {*classes, *_CLASSES, *_PHYSICAL_MEMORY, *_privileged(table.classes)},
         {*controls, *_CONTROLS, *_privileged(table.controls), *debugging},
     )
 
