@@ -4,6 +4,7 @@ import os
 import select
 import stat
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol, Self
 
@@ -19,6 +20,10 @@ class ReaderGoneError(Exception):
     """The pipe was closed, as `head` does."""
 
 
+def _raise(error: UserError | ReaderGoneError) -> None:
+    raise error
+
+
 class Sink:
     """A buffered descriptor that fails once, clearly, and discards what follows."""
 
@@ -27,6 +32,7 @@ class Sink:
         self._name = name
         self._buffer = bytearray()
         self._failed = False
+        self.on_failure: Callable[[UserError | ReaderGoneError], None] = _raise
 
     @classmethod
     def create(cls, path: Path, append: bool = False) -> Self:
@@ -68,8 +74,9 @@ class Sink:
         except OSError as error:
             self._failed = True
             if isinstance(error, BrokenPipeError):
-                raise ReaderGoneError from error
-            raise UserError(f"Cannot write {self._name}: {reason(error)}.") from error
+                self.on_failure(ReaderGoneError())
+            else:
+                self.on_failure(UserError(f"Cannot write {self._name}: {reason(error)}."))
 
     def write_some(self, data: memoryview) -> int:
         """Past the buffer, and raises OSError."""

@@ -15,7 +15,6 @@ from gpuwarden.driver.abi import implied_sizes
 from gpuwarden.driver.notable import notable_calls
 from gpuwarden.host import cgroups, nvidia, procfs, runtimes
 from gpuwarden.model.errors import UserError
-from gpuwarden.outputs.sink import ReaderGoneError
 from gpuwarden.policy.rule import Rule
 from gpuwarden.profiles.images import Profiles
 from gpuwarden.sensor import loader
@@ -23,8 +22,9 @@ from gpuwarden.sensor.faults import FaultOptions
 from gpuwarden.sensor.layouts import Scope
 from gpuwarden.sensor.live import LiveSensor
 from gpuwarden.sensor.tables import Watch
-from gpuwarden.session.analysis import EXIT_FINDINGS, Analysis, Options
+from gpuwarden.session.analysis import Options
 from gpuwarden.session.enforcement import EnforcingSensor
+from gpuwarden.session.foreground import Foreground
 from gpuwarden.session.settings import Setting
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
@@ -113,7 +113,7 @@ def run(command: list[str], options: Options, sensing: SensorOptions) -> int:
         watch.runtimes.append(program)
     with sensing.open_for(watch, rules, options.profiles) as sensor:
         opening = sensor.start()
-        analysis = Analysis(options, rules, use_stderr=True, record=sensing.record)
+        analysis = Foreground(options, rules, sensing.record, sensing.enforce, has_command=True)
         if sensing.enforce:
             analysis.allow_kills(rules)
         analysis.feed(opening)
@@ -125,17 +125,15 @@ def run(command: list[str], options: Options, sensing: SensorOptions) -> int:
                 _pass_on(received, child)
                 analysis.feed_live(sensor.poll())
             analysis.feed(sensor.finish())
-            failed = analysis.finish()
-        except (UserError, ReaderGoneError):
-            # A report that cannot be written is no reason to end the user's job, or orphan it.
+        except Exception:
+            # A failure of ours is no reason to end the user's job, or orphan it.
             while child.poll() is None:
                 _pass_on(received, child)
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     child.wait(0.05)
             raise
-    if failed:
-        return EXIT_FINDINGS
-    return child.returncode if child.returncode >= 0 else SIGNALLED - child.returncode
+        status = child.returncode
+        return analysis.conclude(status if status >= 0 else SIGNALLED - status)
 
 
 def wanted_watch(cgroup: Path | None, options: Options, sensing: SensorOptions) -> Watch:

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import signal
-import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -23,6 +22,7 @@ from gpuwarden.sensor.live import LiveSensor
 from gpuwarden.session.analysis import EXIT_FINDINGS, Analysis
 from gpuwarden.session.config import FIELDS, Config, load, misspelt_variables, require_whole
 from gpuwarden.session.enforcement import EnforcingSensor
+from gpuwarden.session.foreground import Foreground, say
 from gpuwarden.session.live import STOP_SIGNALS, on_signals, wanted_watch
 
 MEGABYTE = 1 << 20
@@ -48,12 +48,16 @@ def watch(path: Path | None, flags: Mapping[str, Any]) -> int:
         profiles, pin = config.options.profiles, config.watching.pin
         sensor = stack.enter_context(config.sensing.open_for(wanted, rules, profiles, pin))
         opening = _named(sensor.start(), config.watching.node)
-        analysis = Analysis(config.options, rules, record=config.sensing.record, service=service)
+        record = config.sensing.record
+        if service:
+            analysis = Analysis(config.options, rules, record=record, service=service)
+        else:
+            analysis = Foreground(config.options, rules, record, config.sensing.enforce)
         watched = printable(str(wanted.cgroup or "this node"))
         if isinstance(sensor, EnforcingSensor):
             analysis.allow_kills(rules)
             watched += f", and enforcing by {sensor.way.mode}"
-        _say(f"Watching {watched}." + ("" if service else " Press Ctrl-C to stop."))
+        say(f"Watching {watched}." + ("" if service else " Press Ctrl-C to stop."))
         analysis.feed(opening)
         if service:
             daemon = _Daemon(config, rules, service, sensor, analysis)
@@ -61,6 +65,8 @@ def watch(path: Path | None, flags: Mapping[str, Any]) -> int:
         while not service and not received:
             analysis.feed_live(sensor.poll())
         analysis.feed(sensor.finish())
+        if isinstance(analysis, Foreground):
+            return analysis.conclude()
         return EXIT_FINDINGS if analysis.finish() else 0
 
 
@@ -131,7 +137,7 @@ class _Daemon:
 
 def _first_config(path: Path | None, flags: Mapping[str, Any]) -> Config:
     for warning in misspelt_variables(os.environ):
-        _say(f"gpuwarden: {printable(warning)}")
+        say(f"gpuwarden: {printable(warning)}")
     return load(path, flags, os.environ)
 
 
@@ -161,9 +167,3 @@ def _named(opening: list[Record], node: str | None) -> list[Record]:
         replace(record, node=as_text(node)) if node and isinstance(record, SourceInfo) else record
         for record in opening
     ]
-
-
-def _say(sentence: str) -> None:
-    if sys.stderr:
-        with contextlib.suppress(OSError):
-            os.write(sys.stderr.fileno(), f"{sentence}\n".encode())
