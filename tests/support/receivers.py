@@ -113,7 +113,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def http_server(keys=None):
+def http_server(keys=None, wants_certificate=True):
     """`requests` is what came. `answer` maps a request to a status, headers and a body."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.requests, server.answer = [], lambda _: (200, {}, b"")
@@ -121,7 +121,7 @@ def http_server(keys=None):
         if keys:
             context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=keys.ca)
             context.load_cert_chain(keys.server, keys.key)
-            context.verify_mode = ssl.CERT_REQUIRED
+            context.verify_mode = ssl.CERT_REQUIRED if wants_certificate else ssl.CERT_NONE
             server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:

@@ -1,14 +1,16 @@
 """From the outbox to receivers on loopback that fail, refuse, hang and come back."""
 
+import itertools
 import json
 import os
+import re
 import threading
 
 import pytest
 
-from gpuwarden.daemon import courier, outbox, recorder, report
+from gpuwarden.daemon import courier, outbox, recorder, report, sieve
 from gpuwarden.daemon.service import Service, StoreSettings, open_all
-from gpuwarden.destinations import WebhookSettings
+from gpuwarden.destinations import OtlpSettings, WebhookSettings
 from gpuwarden.model.findings import Severity
 from gpuwarden.outputs.sink import Sink
 from tests.support import cli
@@ -59,6 +61,52 @@ def test_only_the_finding_that_failed_is_sent_again_and_a_refused_one_is_passed(
     assert ids(attempts) == named(0, 1, 1, 1, 2, 3)
     assert service.health.losses() == {"delivery_refused": 1}
     assert notice["rule"] == "gpuwarden-degraded"
+
+
+@pytest.mark.parametrize("kind", [WebhookSettings, OtlpSettings])
+@pytest.mark.parametrize("status", [403, 500])
+def test_findings_that_a_firewall_stops_hold_up_no_other(start, server, monkeypatch, kind, status):
+    monkeypatch.setattr(sieve, "PATIENCE_SECONDS", 0.1)
+    taken = []
+
+    def answer(request):
+        if b"<script>" in request.body:
+            return status, {}, b""
+        taken.append(request.body.decode(errors="replace"))
+        return OK
+
+    server.answer = answer
+    with start(kind(url=server.url, min_severity=Severity.HIGH)) as service:
+        for number, message in enumerate(["plain", "<script>", "<script>", "plain"]):
+            raise_all(service, [number], message=message, severity="critical")
+        cli.wait_until(lambda: '"id":"id-3"' in "".join(taken))
+    assert re.findall(r'"id":"(id-\d)"', "".join(taken)) == named(0, 3)
+    assert service.health.losses() == {"delivery_refused": 2}
+    for name in named(1, 2):
+        assert any(f"finding {name} " in body and "critical" in body for body in taken)
+
+
+@pytest.mark.parametrize(
+    "statuses",
+    [[403] * 20, [500, 500, 200, 500, 500], [500, 500, 200, *[500] * 20], [500, 500, 400] * 5],
+    ids=["wrong-token", "unsteady", "down-again", "notice-refused"],
+)
+def test_a_receiver_that_is_out_of_order_loses_nothing(start, server, monkeypatch, statuses):
+    monkeypatch.setattr(sieve, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(courier, "LONGEST_PAUSE", 0.01)
+    answers, taken = itertools.chain(statuses, itertools.repeat(200)), []
+
+    def answer(request):
+        if (status := next(answers)) == 200:
+            taken.append(json.loads(request.body)["id"])
+        return status, {}, b""
+
+    server.answer = answer
+    with start(hook(server)) as service:
+        raise_all(service, range(2))
+        cli.wait_until(lambda: "id-1" in taken)
+    assert [name for name in taken if name.startswith("id-")] == named(0, 1)
+    assert not service.health.losses()
 
 
 def test_pauses_double_up_to_a_limit_and_follow_retry_after(start, server, monkeypatch):

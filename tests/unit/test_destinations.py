@@ -1,9 +1,11 @@
 """Each destination against a receiver on loopback, and the settings that are refused."""
 
+import contextlib
 import json
 import os
 import socket
 import threading
+import time
 import tomllib
 from pathlib import Path
 
@@ -201,6 +203,74 @@ def test_a_failure_says_how_far_it_got_and_holds_no_secret(server, monkeypatch, 
     assert len(server.requests) == 3
 
 
+def test_a_pause_may_be_given_as_a_date(server):
+    moment = time.strftime("%a, %d %b %Y %H:%M:%S GMT", time.gmtime(time.time() + 200))
+    server.answer = lambda _: (503, {"Retry-After": moment}, b"")
+    assert 100 < failure(destination("webhook", url=server.url), [bare()]).retry_after <= 200
+
+
+@pytest.mark.parametrize(
+    "headers", [{"Location": "https:nowhere"}, {"Retry-After": "1 Jan 99999999999 00:00"}]
+)
+def test_headers_that_make_no_sense_leave_the_status_to_speak(server, headers):
+    server.answer = lambda _: (302, headers, b"")
+    assert "302" in str(failure(destination("webhook", url=server.url), [bare()]))
+
+
+@pytest.mark.parametrize("pieces", [1, 10_000], ids=["cut-short", "endless"])
+def test_a_success_is_one_whatever_becomes_of_its_body(pieces):
+    def answer():
+        with listener.accept()[0] as connection, contextlib.suppress(OSError):
+            while not connection.recv(1 << 16).endswith(b"}"):
+                pass
+            connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 20000\r\n\r\n")
+            for _ in range(pieces):
+                connection.sendall(b" ")
+                time.sleep(0.01)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=answer, daemon=True).start()
+        began, url = time.monotonic(), f"http://127.0.0.1:{listener.getsockname()[1]}"
+        destination("webhook", url=url, timeout=1).send([bare()])
+    assert time.monotonic() - began < 50
+
+
+def test_a_proxy_behind_tls_is_checked_against_the_systems_authorities(keys, server, monkeypatch):
+    with receivers.http_server(keys, wants_certificate=False) as proxy:
+        target = destination("webhook", url=server.url, proxy=proxy.url)
+        assert "not trusted" in str(failure(target, [bare()]))
+        # This one serves no tunnels, so its refusal shows that it was trusted.
+        settings = {"url": "https://127.0.0.1:9", "proxy": proxy.url, "tls": {"ca_file": keys.ca}}
+        assert "proxy refused" in str(failure(destination("webhook", **settings), [bare()]))
+        monkeypatch.setenv("SSL_CERT_FILE", keys.ca)
+        target.send([bare()])
+    assert len(proxy.requests) == 1
+
+
+def test_a_password_in_the_url_does_not_silently_replace_a_token(monkeypatch):
+    monkeypatch.setenv("A_TEST_URL", f"http://a:{SECRET}@127.0.0.1:9")
+    with pytest.raises(UserError, match="holds a password"):
+        destination("webhook", url={"env": "A_TEST_URL"}, token=FROM_VARIABLE)
+
+
+def test_a_local_socket_says_how_far_it_got(tmp_path):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as log:
+        log.bind(f"{tmp_path}/log")
+        log.setblocking(False)
+        target = destination(
+            "syslog", address=f"unix://{tmp_path}/log", timeout=0.1, max_bytes=1 << 24
+        )
+        too_long = failure(target, [bare(), bare(message="x" * (15 << 20))])
+        assert (too_long.delivered, too_long.refused) == (1, 1)
+        log.recv(1)
+        unread = failure(target, numbered(5000))
+        assert unread.retryable
+        for _ in range(unread.delivered):
+            log.recv(1)
+        with pytest.raises(BlockingIOError):
+            log.recv(1)
+
+
 def test_only_a_configured_proxy_is_used(server, monkeypatch):
     with receivers.http_server() as proxy:
         monkeypatch.setenv("http_proxy", proxy.url)
@@ -281,9 +351,16 @@ def test_a_file_is_appended_to_mended_and_rotated(tmp_path):
     assert json.loads(path.read_text()) == ordinary()
 
 
+def test_a_files_folder_is_made(tmp_path):
+    """A test alert comes before the first start, at which systemd would make it."""
+    destination("file", path=f"{tmp_path}/log/findings").send([bare()])
+    assert (tmp_path / "log").stat().st_mode & 0o777 == 0o700
+    assert json.loads((tmp_path / "log/findings").read_text()) == bare()
+
+
 def test_a_file_that_cannot_be_written(tmp_path):
     os.mkfifo(tmp_path / "unread")
-    for path in ("/dev/full", tmp_path / "absent/file", tmp_path / "unread"):
+    for path in ("/dev/full", tmp_path / "unread/file", tmp_path / "unread"):
         assert failure(destination("file", path=str(path)), [bare()]).retryable
 
 

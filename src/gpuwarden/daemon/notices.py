@@ -14,6 +14,13 @@ def degraded(message: str) -> Finding:
     )
 
 
+def held_up(finding_id: str, rule: str, severity: Severity) -> Finding:
+    """In the place of that finding, so it is as grave, and has none of a workload's text."""
+    message = f"This receiver has failed to take the finding {finding_id} of the rule {rule}."
+    advice = "Read it with 'gpuwarden findings' on the node."
+    return _notice("gpuwarden-degraded", severity, "A finding is held up", message, advice)
+
+
 def trial(severity: Severity) -> Finding:
     message = "This is a test of the path from gpuwarden to you. Nothing has happened."
     return _notice("gpuwarden-test-alert", severity, "Test alert", message, None)

@@ -12,6 +12,7 @@ from gpuwarden.daemon.courier import Courier
 from gpuwarden.daemon.endpoints import Endpoints
 from gpuwarden.daemon.health import Health
 from gpuwarden.daemon.metrics import Delivery, Snapshot
+from gpuwarden.daemon.sieve import Sieve
 from gpuwarden.daemon.status import Status
 from gpuwarden.daemon.systemd import Notifier
 from gpuwarden.destinations import Destination, DestinationSettings, open_destination
@@ -40,7 +41,7 @@ class CaptureSettings(NamedTuple):
 
 def open_all(destinations: Sequence[DestinationSettings]) -> Opened:
     """Contacts none of them."""
-    return [(settings, open_destination(settings)) for settings in destinations]
+    return [(settings, Sieve(open_destination(settings))) for settings in destinations]
 
 
 class Service:

@@ -48,6 +48,13 @@ def tls_context(tls: Tls | None) -> ssl.SSLContext:
     return context
 
 
+def proxy_context(tls: Tls | None) -> ssl.SSLContext:
+    """Trusts the system's authorities as well as the receiver's, and shows no certificate."""
+    context = tls_context(Tls(ca_file=tls.ca_file) if tls else None)
+    context.load_default_certs()
+    return context
+
+
 def cause(error: Exception) -> str:
     """A failure of a file or a connection, in words that can end a sentence."""
     if isinstance(error, ssl.SSLCertVerificationError):

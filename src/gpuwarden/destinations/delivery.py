@@ -14,12 +14,19 @@ class DeliveryError(Exception):
     """
 
     def __init__(
-        self, cause: str, *, delivered: int = 0, refused: int = 0, retry_after: float | None = None
+        self,
+        cause: str,
+        *,
+        delivered: int = 0,
+        refused: int = 0,
+        retry_after: float | None = None,
+        may_be_content: bool = False,
     ) -> None:
         super().__init__(cause)
         self.delivered = delivered
         self.refused = refused
         self.retry_after = retry_after  # seconds, where the receiver asked for a pause
+        self.may_be_content = may_be_content  # the answer fits a refusal as well as an outage
 
     @property
     def retryable(self) -> bool:

@@ -30,6 +30,7 @@ class File:
     def send(self, findings: Sequence[FindingLine]) -> None:
         lines = b"".join(render(finding, self._format) + b"\n" for finding in findings)
         try:
+            os.makedirs(os.path.dirname(self._path), 0o700, exist_ok=True)
             descriptor = os.open(self._path, _FLAGS, 0o600)
             try:
                 self._append(descriptor, lines)

@@ -4,14 +4,16 @@ import base64
 import ipaddress
 import re
 import ssl
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from email.utils import mktime_tz, parsedate_tz
 from http import HTTPStatus
 
 import httpx
 
 from gpuwarden import __version__
-from gpuwarden.destinations.credentials import cause, reveal, tls_context
+from gpuwarden.destinations.credentials import cause, proxy_context, reveal, tls_context
 from gpuwarden.destinations.delivery import DeliveryError
 from gpuwarden.destinations.settings import HttpSettings, Secret
 
@@ -19,21 +21,22 @@ MAX_ANSWER_BYTES = 1 << 16
 MAX_RETRY_AFTER = 3600
 # These judge the content. Any other failure may pass, or be mended by the operator.
 REFUSALS = {400, 413, 422}
+# What firewalls and failed parsers answer, but so do receivers that are out of order.
+DOUBTFUL = {403, 406, 500}
 FRAMING_HEADERS = {"content-length", "transfer-encoding", "content-encoding"}
 
 
 class Connection:
-    def __init__(self, client: httpx.Client, url: httpx.URL) -> None:
+    def __init__(self, client: httpx.Client, url: httpx.URL, timeout: float) -> None:
         self._client = client
+        self._timeout = timeout
         self._url = url
 
     def post(self, body: bytes, headers: dict[str, str]) -> bytes:
         """The start of a successful answer. A failed one is never quoted: it may echo a secret."""
         try:
             with self._client.stream("POST", self._url, content=body, headers=headers) as answer:
-                if not answer.is_success:
-                    raise _failure(answer)
-                return _start_of(answer)
+                return _start_of(answer, time.monotonic() + self._timeout)
         except httpx.HTTPError as error:
             raise DeliveryError(f"cannot reach the receiver: {_cause(error)}") from None
 
@@ -54,15 +57,27 @@ class Endpoint:
             url = url.copy_with(path=self._usual_path)
         if url.scheme == "http":
             self._check_cleartext(url)
+        headers = self._headers()
+        if url.userinfo and "Authorization" in headers:
+            raise DeliveryError("`url` holds a password, which would replace the other credentials")
         with httpx.Client(
-            headers=self._headers(),
+            headers=headers,
             verify=tls_context(settings.tls) if url.scheme == "https" else _trust_nobody(),
-            proxy=_url(settings.proxy, "proxy") if settings.proxy else None,
+            proxy=self._proxy(),
             timeout=settings.timeout,
             trust_env=False,  # neither a proxy nor .netrc that the configuration does not name
             follow_redirects=False,
+            # A hook, since httpx would first parse a redirect's address, and may fail at that.
+            event_hooks={"response": [_require_success]},
         ) as client:
-            yield Connection(client, url)
+            yield Connection(client, url, settings.timeout)
+
+    def _proxy(self) -> httpx.Proxy | None:
+        if not self._settings.proxy:
+            return None
+        url = _url(self._settings.proxy, "proxy")
+        context = proxy_context(self._settings.tls) if url.scheme == "https" else None
+        return httpx.Proxy(url, ssl_context=context)
 
     def _check_cleartext(self, url: httpx.URL) -> None:
         settings = self._settings
@@ -134,24 +149,37 @@ def _trust_nobody() -> ssl.SSLContext:
     return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
-def _start_of(answer: httpx.Response) -> bytes:
+def _start_of(answer: httpx.Response, deadline: float) -> bytes:
+    """The status has said that the findings arrived, so a body that fails changes nothing."""
     start = b""
-    for chunk in answer.iter_raw():
-        start += chunk
-        if len(start) >= MAX_ANSWER_BYTES:
-            break
+    with suppress(httpx.HTTPError):
+        for chunk in answer.iter_raw():
+            start += chunk
+            if len(start) >= MAX_ANSWER_BYTES or time.monotonic() > deadline:
+                break
     return start
 
 
-def _failure(answer: httpx.Response) -> DeliveryError:
+def _require_success(answer: httpx.Response) -> None:
+    if answer.is_success:
+        return
     status = answer.status_code
     phrase = next((f" {known.phrase}" for known in HTTPStatus if known == status), "")
-    pause = re.fullmatch(r"[0-9]{1,9}", answer.headers.get("Retry-After", ""))
-    return DeliveryError(
+    raise DeliveryError(
         f"the receiver answered {status}{phrase}",
         refused=int(status in REFUSALS),
-        retry_after=min(int(pause[0]), MAX_RETRY_AFTER) if pause else None,
+        retry_after=_seconds(answer.headers.get("Retry-After", "")),
+        may_be_content=status in DOUBTFUL,
     )
+
+
+def _seconds(retry_after: str) -> float | None:
+    if re.fullmatch(r"[0-9]{1,9}", retry_after):
+        return min(int(retry_after), MAX_RETRY_AFTER)
+    with suppress(ValueError, OverflowError):
+        if date := parsedate_tz(retry_after):
+            return min(max(mktime_tz(date) - time.time(), 0), MAX_RETRY_AFTER)
+    return None
 
 
 def _cause(error: httpx.HTTPError) -> str:

@@ -1,6 +1,7 @@
 """Syslog over UDP, TCP, TLS or a local socket. The message is the finding as one line of JSON."""
 
 import contextlib
+import errno
 import os
 import re
 import socket
@@ -88,8 +89,18 @@ class Syslog:
         with socket.socket(family, socket.SOCK_DGRAM) as connection:
             connection.settimeout(self._settings.timeout)
             connection.connect(address)
-            for message in messages:
-                connection.send(message)
+            for index, message in enumerate(messages):
+                try:
+                    connection.send(message)
+                except OSError as error:
+                    is_too_long = error.errno == errno.EMSGSIZE
+                    if self._scheme == "udp" and not is_too_long:
+                        raise  # it may be the answer to an earlier message
+                    raise DeliveryError(
+                        f"cannot reach the receiver: {cause(error)}",
+                        delivered=index,
+                        refused=int(is_too_long),
+                    ) from None
             # A closed UDP port shows only now, if the refusal has come back already.
             if failure := connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
                 raise OSError(failure, os.strerror(failure))
