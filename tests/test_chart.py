@@ -74,6 +74,11 @@ def test_server_side_dry_run(cluster, values):
         ((*LEAST, "--set=pin=true"), "pin needs enforce"),
         ((*LEAST, "--set=config.pin=true"), "Set pin, not config.pin"),
         ((*LEAST, "--set=enforec=true"), "enforec"),
+        ((*LEAST, "--set=config.listen=9477"), "where the probes reach it"),
+        ((*LEAST, "--set=config.listen=127.0.0.1:9477"), "where the probes reach it"),
+        ((*LEAST, "--set=config.listen=0.0.0.0:9999"), "Set port"),
+        (("--set=image.repository=registry:5000/gpuwarden:1.0",), "set image.tag"),
+        ((*LEAST, "--set=securityContext=null"), "securityContext"),
     ],
 )
 def test_bad_values_are_refused(values, phrase):
@@ -92,6 +97,24 @@ def test_values_reach_the_config_unchanged():
     mounted = {mount["mountPath"] for mount in container["volumeMounts"]}
     assert len(mounted & {*config["rules"], *config["profile"]}) == 3
     assert container["image"] == "gpuwarden:20260101"
+
+
+def test_other_ways_to_write_values():
+    values = {
+        "image": {"repository": "registry:5000/gpuwarden"},
+        "config": {"profile": "default", "listen": "[::]:9477"},
+        "profiles": {"own.yaml": "text"},
+        "profileConfigMaps": None,
+        "podLabels": {"app.kubernetes.io/name": "other", "team": "security"},
+    }
+    objects = chart.rendered(*(f"--set-json={k}={json.dumps(v)}" for k, v in values.items()))
+    config = tomllib.loads(objects["ConfigMap/gpuwarden"]["data"]["config.toml"])
+    assert config["profile"] == ["default", "/etc/gpuwarden/profiles/gpuwarden-profiles"]
+    spec = objects["DaemonSet/gpuwarden"]["spec"]
+    wanted = spec["selector"]["matchLabels"] | {"team": "security"}
+    assert wanted.items() <= spec["template"]["metadata"]["labels"].items()
+    # Node Feature Discovery's name for an NVIDIA 3D controller, unless it is configured otherwise.
+    assert "feature.node.kubernetes.io/pci-0302_10de.present" in json.dumps(spec["template"])
 
 
 def test_the_default_config_is_one_that_watch_takes(tmp_path):

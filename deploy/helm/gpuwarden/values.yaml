@@ -51,6 +51,8 @@ dashboard:
 gpuNodeLabels:
   - nvidia.com/gpu.present
   - feature.node.kubernetes.io/pci-10de.present
+  - feature.node.kubernetes.io/pci-0302_10de.present
+  - feature.node.kubernetes.io/pci-0300_10de.present
   - cloud.google.com/gke-accelerator
 nodeSelector: {}
 tolerations:

@@ -25,6 +25,9 @@ labels:
 {{- define "gpuwarden.image" -}}
 {{- $image := .Values.image -}}
 {{- $repository := required "Set image.repository to where you pushed the image of deploy/Containerfile." $image.repository -}}
+{{- if regexMatch "[:@][^/]*$" $repository -}}
+  {{- fail "image.repository takes no tag or digest; set image.tag or image.digest." -}}
+{{- end -}}
 {{- $tag := $image.tag | default .Chart.AppVersion | toJson | trimAll "\"" -}}
 image: {{ empty $image.digest | ternary (printf "%s:%s" $repository $tag) (printf "%s@%s" $repository $image.digest) | quote }}
 imagePullPolicy: {{ $image.pullPolicy }}
@@ -111,7 +114,7 @@ container.apparmor.security.beta.kubernetes.io/{{ . }}: {{ get $names $profile.t
 {{- $maps := dict "rules" .Values.ruleConfigMaps "profiles" .Values.profileConfigMaps -}}
 {{- range $kind := list "rules" "profiles" -}}
   {{- if get $.Values $kind -}}
-    {{- $_ := set $maps $kind (prepend (get $maps $kind) (printf "%s-%s" (include "gpuwarden.name" $) $kind)) -}}
+    {{- $_ := set $maps $kind (prepend (get $maps $kind | default list) (printf "%s-%s" (include "gpuwarden.name" $) $kind)) -}}
   {{- end -}}
 {{- end -}}
 {{- toJson $maps -}}

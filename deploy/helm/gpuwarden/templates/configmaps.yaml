@@ -9,10 +9,14 @@
   {{- $_ := set $config . (get $.Values .) }}
 {{- end }}
 {{- $_ := set $config "listen" ($config.listen | default (printf "0.0.0.0:%d" (int .Values.port))) }}
+{{- if or (not (hasSuffix (printf ":%d" (int .Values.port)) (toString $config.listen))) (regexMatch `^(127\.|localhost:|\[::1\])` (toString $config.listen)) }}
+  {{- fail (printf "config.listen must be like [::]:%d, where the probes reach it. Set port for another port." (int .Values.port)) }}
+{{- end }}
 {{- range $kind, $names := include "gpuwarden.policyMaps" . | fromJson }}
   {{- $key := eq $kind "rules" | ternary "rules" "profile" }}
   {{- range $names }}
-    {{- $_ := set $config $key (append (get $config $key | default list) (printf "/etc/gpuwarden/%s/%s" $kind .)) }}
+    {{- $given := get $config $key | default list }}
+    {{- $_ := set $config $key (append (kindIs "slice" $given | ternary $given (list $given)) (printf "/etc/gpuwarden/%s/%s" $kind .)) }}
   {{- end }}
 {{- end }}
 apiVersion: v1

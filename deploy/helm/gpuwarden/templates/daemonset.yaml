@@ -15,9 +15,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "gpuwarden.labels" . | nindent 8 }}
-        app.kubernetes.io/component: monitor
-        {{- with .Values.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
+        {{- merge (dict "app.kubernetes.io/component" "monitor") (include "gpuwarden.labels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
       annotations:
         checksum/config: {{ include (print .Template.BasePath "/configmaps.yaml") . | sha256sum | quote }}
         kubectl.kubernetes.io/default-container: gpuwarden
