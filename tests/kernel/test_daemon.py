@@ -303,3 +303,5 @@ def test_systemd_accepts_the_unit(tmp_path):
     assert verdict.returncode == 0
     assert "RestartPreventExitStatus" not in unit.read_text()  # 2 is also a cause that passes
     assert UNIT.name.encode() not in verdict.stderr
+    # Under systemd 252 this outranks ReadWritePaths=/sys/fs/bpf, and `pin` fails.
+    assert "\nProtectKernelTunables" not in UNIT.read_text()
