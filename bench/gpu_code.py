@@ -1,9 +1,9 @@
 """Measures the GPU code parser against NVIDIA's cuobjdump, on published wheels.
 
-Usage: .venv/bin/python bench/gpu_code.py [agreement|hidden|speed|signals|burst]...
+Usage: .venv/bin/python bench/gpu_code.py [agreement|hidden|speed|signals|held_out|burst|live]...
 
-The first run downloads about 1.4 GB into .cache/. The status is 1 if a comparison fails.
-`signals` only counts.
+The first run downloads about 2.5 GB into .cache/. The status is 1 if a comparison fails.
+`signals` and `held_out` only count.
 """
 
 import hashlib
@@ -14,17 +14,31 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
-from gpu_code_corpus import LIBRARIES, VERSIONS, RefusedError, cuobjdump, inspect, unpacked, wheel
+from gpu_code_corpus import (
+    HELD_OUT,
+    LIBRARIES,
+    VERSIONS,
+    RefusedError,
+    cuobjdump,
+    inspect,
+    unpacked,
+    wheel,
+)
 
 from gpuwarden.gpucode.client import ImageParser
 from gpuwarden.gpucode.sass import OPERATIONS, read_function
 
 LEAST_SPEED_RATIO = 10
 BURST = 2500
+LIVE = {
+    "torch": "libtorch_cuda.so",
+    "nvidia-cublas": "libcublasLt.so.13",
+    "nvidia-cusparselt-cu13": "libcusparseLt.so.0",
+}
 SAMPLE = Path(__file__).parents[1] / "tests/fixtures/gpu_code/sm_90a.cubin"
 
 
@@ -143,11 +157,19 @@ def _check_opcodes(listing: str) -> tuple[int, int]:
 
 
 def signals() -> bool:
+    return _false_positives(LIBRARIES)
+
+
+def held_out() -> bool:
+    return _false_positives(HELD_OUT)
+
+
+def _false_positives(packages: Iterable[str]) -> bool:
     """All of this code is benign, so every signal is a false positive."""
     print("| Wheel | Kernels | Builds analysed | Kernels flagged | Builds flagged | Seconds |")
     totals = [0, 0, 0, 0]
     notes: Counter[str] = Counter()
-    for package in LIBRARIES:
+    for package in packages:
         seconds, _, images = _timed(inspect, wheel(package))
         builds = [(image, kernel) for image in images for kernel in image["kernels"]]
         analysed = [kernel["name"] for _, kernel in builds if kernel["analysed"]]
@@ -187,8 +209,44 @@ def burst() -> bool:
     return parsed == BURST
 
 
+def live() -> bool:
+    """Every fatbin of a library, as the monitor has them parsed. By CPU time, of both processes."""
+    passed = True
+    for package, name in LIVE.items():
+        images = {hashlib.sha256(each).hexdigest(): each for each in _fatbins(package, name)}
+        sizes = [len(image) / (1 << 20) for image in images.values()]
+        before = time.process_time()
+        _, seconds, parsed = _timed(_parse_in_turn, images)
+        seconds += time.process_time() - before
+        print(
+            f"{name}: {parsed:,} of {len(images):,} fatbins, {sum(sizes):.0f} MiB, the largest "
+            f"{max(sizes):.0f} MiB, in {seconds:.1f} s: {sum(sizes) / seconds:.1f} MiB a second",
+            flush=True,
+        )
+        passed &= parsed == len(images)
+    return passed
+
+
+def _fatbins(package: str, name: str) -> Iterator[bytes]:
+    data = unpacked(package, name).read_bytes()
+    for header in re.finditer(rb"(?s)\x50\xed\x55\xba\x01\x00\x10\x00(.{8}).\x00\x01\x01", data):
+        yield data[header.start() : header.end(1) + int.from_bytes(header[1], "little")]
+
+
+def _parse_in_turn(images: dict[str, bytes]) -> int:
+    parsed = 0
+    with ImageParser() as parser:
+        for sha256, image in images.items():
+            parser.submit(sha256, image)
+            while parser.pending:
+                select.select([parser], [], [])
+                parsed += sum(summary.reason is None for summary in parser.poll())
+    return parsed
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (agreement, hidden, speed, signals, burst)}
+    every = (agreement, hidden, speed, signals, held_out, burst, live)
+    parts = {part.__name__: part for part in every}
     if not set(sys.argv[1:]) <= parts.keys():
         sys.exit(__doc__)
     results = [parts[name]() for name in sys.argv[1:] or parts]

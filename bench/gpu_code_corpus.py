@@ -10,6 +10,13 @@ from pathlib import Path
 from typing import Any
 
 CACHE = Path(__file__).parents[1] / ".cache/gpu-code"
+# No signal was designed or tuned on these. Move one to VERSIONS when that changes.
+HELD_OUT = {
+    "nvidia-cublas-cu12": "12.8.4.1",
+    "nvidia-cufft": "12.0.0.61",
+    "nvidia-cusolver": "12.0.4.66",
+    "nvidia-cusparse": "12.6.3.3",
+}
 VERSIONS = {
     "nvidia-cuda-cuobjdump": "13.5.76",
     "nvidia-cuda-nvdisasm": "13.5.76",
@@ -21,9 +28,11 @@ VERSIONS = {
     "nvidia-nccl-cu13": "2.32.7",
     "nvidia-cudnn-cu13": "9.29.0.40",
     "nvidia-cusparselt-cu13": "0.10.0",
+    "torch": "2.14.1",
+    **HELD_OUT,
 }
 TOOLS = [name for name in VERSIONS if name.startswith("nvidia-cuda-")]
-LIBRARIES = [name for name in VERSIONS if name not in TOOLS]
+LIBRARIES = [name for name in VERSIONS if name not in (*TOOLS, *HELD_OUT)]
 GPUWARDEN = [sys.executable, "-m", "gpuwarden"]
 
 
