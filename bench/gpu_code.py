@@ -2,7 +2,7 @@
 
 Usage: .venv/bin/python bench/gpu_code.py [agreement|hidden|speed|signals|held_out|burst|live]...
 
-The first run downloads about 2.5 GB into .cache/. The status is 1 if a comparison fails.
+The first run downloads about 3 GB into .cache/. The status is 1 if a comparison fails.
 `signals` and `held_out` only count.
 """
 
