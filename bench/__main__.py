@@ -6,7 +6,7 @@ import platform
 import subprocess
 import sys
 
-from bench import calls, daemon, replays, starts
+from bench import calls, daemon, enforcing, replays, starts
 from bench.harness import UnavailableError
 
 PARTS = {
@@ -16,6 +16,7 @@ PARTS = {
     "burst": calls.burst,
     "syscalls": calls.other_calls,
     "containers": starts.container_starts,
+    "enforce": enforcing.enforcing_cost,
     "replay": replays.replay_speed,
     "rules": replays.more_rules,
     "daemon": daemon.daemon_costs,

@@ -17,14 +17,19 @@ STAGES = ("prestart", "createRuntime", "createContainer", "createContainer", "cr
 STARTS = 30
 
 
-def container_starts(quick: bool) -> Iterator[Row]:
+def timed_starts(folder: Path) -> list[str]:
+    """Makes a bundle. The command starts it again and again, and prints each time in ms."""
     need_root(), need("runc"), need("busybox")
+    bundle = Bundle(folder, f"bench-{os.getpid()}", ["true"])
+    for stage in STAGES:
+        bundle.add_hook(stage, "/bin/true")
+    return ["env", "-C", str(ROOT), sys.executable, "-m", "bench.starts", *bundle.command()]
+
+
+def container_starts(quick: bool) -> Iterator[Row]:
     bare, watched, paused, lost = [], [], [], 0
     with tempfile.TemporaryDirectory() as folder:
-        bundle = Bundle(Path(folder), f"bench-{os.getpid()}", ["true"])
-        for stage in STAGES:
-            bundle.add_hook(stage, "/bin/true")
-        timing = ["env", "-C", str(ROOT), sys.executable, "-m", "bench.starts", *bundle.command()]
+        timing = timed_starts(Path(folder))
         for _ in range(1 if quick else 8):
             bare += subprocess.check_output(timing).split()
             with Shell() as shell:
