@@ -1,7 +1,6 @@
 """Checks that this machine can run the sensor, and loads it."""
 
 import errno
-import itertools
 import os
 import platform
 import sys
@@ -91,30 +90,31 @@ def load_with(
 ) -> Loaded:
     """Of the programs that enforce, only `guards` are loaded."""
     settings = layouts.SETTINGS.pack(scope, os.getpid(), procfs.own_pid_namespace())
-    depths = [True, False] if may_go_deep else [False]
-    for program, with_security_hooks in itertools.product(UPROBE_PROGRAMS, depths):
-        if with_security_hooks not in depths:
-            continue
+
+    def attempt(uprobe_program: str, with_security_hooks: bool) -> Loaded:
         sensor = open_checked()
+        unwanted = {name for name in sensor.programs() if name.startswith(GUARD_PREFIXES)}
+        unwanted.update(UPROBE_PROGRAMS, () if with_security_hooks else SECURITY_PROGRAMS)
         try:
             sensor.set_constants(".rodata.settings", settings)
             expect_batches(sensor)
-            for other in set(UPROBE_PROGRAMS) - {program}:
-                sensor.leave_out(other)
-            for hook in () if with_security_hooks else SECURITY_PROGRAMS:
-                sensor.leave_out(hook)
-            for name in sensor.programs():
-                if name.startswith(GUARD_PREFIXES) and name not in guards:
-                    sensor.leave_out(name)
+            for name in unwanted - {uprobe_program, *guards}:
+                sensor.leave_out(name)
             prepare(sensor)
             sensor.load()
-        except OSError as error:
+        except OSError:
             sensor.close()
-            refusal = error
-            if error.errno == errno.EPERM:  # which no other kind of uprobe would change
-                depths.remove(with_security_hooks)
-        else:
-            return Loaded(sensor, program, with_security_hooks)
+            raise
+        return Loaded(sensor, uprobe_program, with_security_hooks)
+
+    for with_security_hooks in (True, False) if may_go_deep else (False,):
+        for program in UPROBE_PROGRAMS:
+            try:
+                return attempt(program, with_security_hooks)
+            except OSError as error:
+                refusal = error
+                if error.errno == errno.EPERM:  # which no other kind of uprobe would change
+                    break
     raise refusal
 
 
