@@ -96,3 +96,9 @@ INLINE void read_arguments(struct pt_regs *regs, bool compat, u64 arguments[8])
 }
 
 #endif
+
+// Whether the caller is a 32-bit one costs a helper call, which most syscalls are spared by this.
+INLINE bool may_be_ioctl(u32 number)
+{
+	return identify_call(number, false) == CALL_IOCTL || identify_call(number, true) == CALL_IOCTL;
+}

@@ -102,6 +102,9 @@ INLINE bool denies_ioctl(u64 file, u32 request, u64 argument, const enum reading
 SEC("tp_btf/sys_enter")
 int kill_ioctl(u64 *context)
 {
+	if (!may_be_ioctl(context[1]))
+		return 0;
+
 	struct task_struct *task = bpf_get_current_task_btf();
 	bool compat = IS_COMPAT(task);
 	u64 arguments[8];

@@ -21,13 +21,13 @@ char LICENSE[] SEC("license") = "GPL";
 #define ENTRY_HOOK(name) SECURITY_HOOK(name, arguments[0], arguments[1], 0, 0)
 #define PATH_HOOK(name) SECURITY_HOOK(name, arguments[0], (u64)READ((struct path *)arguments[0], dentry), 0, 0)
 
+PATH_HOOK(chown)
 ENTRY_HOOK(mkdir)
 ENTRY_HOOK(mknod)
 ENTRY_HOOK(symlink)
 ENTRY_HOOK(unlink)
 ENTRY_HOOK(rmdir)
 PATH_HOOK(chmod)
-PATH_HOOK(chown)
 PATH_HOOK(truncate)
 SECURITY_HOOK(rename, arguments[2], arguments[3], arguments[0], arguments[1])
 SECURITY_HOOK(link, arguments[1], arguments[2], arguments[1], arguments[0])
@@ -120,8 +120,7 @@ int on_syscall_entry(u64 *context)
 {
 	u32 number = context[1];
 
-	if (identify_call(number, false) == CALL_IOCTL || identify_call(number, true) == CALL_IOCTL ||
-	    number == MOUNT_CALL)
+	if (may_be_ioctl(number) || number == MOUNT_CALL)
 		call_entered(number);
 	return 0;
 }

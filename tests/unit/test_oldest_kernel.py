@@ -1,8 +1,9 @@
 """The compiled sensor uses nothing newer than Linux 5.15, unless it can do without.
 
-This reads instructions. It cannot tell whether 5.15's verifier accepts them.
+This reads instructions, and plays the refusals that 5.15.135 gives. No real 5.15 runs here.
 """
 
+import errno
 import functools
 import re
 import struct
@@ -13,7 +14,10 @@ from typing import NamedTuple
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from gpuwarden.sensor import loader
+from gpuwarden.sensor import enforcer, loader
+from gpuwarden.sensor.layouts import Scope
+from gpuwarden.sensor.objects import BpfObject
+from gpuwarden.session.enforcement import caveats
 from tests.support.needs import ROOT
 
 # From include/uapi/linux/bpf.h of 5.15.
@@ -117,3 +121,35 @@ def test_each_sleepable_uprobe_has_a_plain_twin(newer_features):
 def test_every_map_type_is_old():
     sources = "".join(path.read_text() for path in (ROOT / "bpf").glob("*.[ch]"))
     assert max(map(int, re.findall(r"BPF_MAP_TYPE_\w+ = (\d+)", sources))) <= LAST_MAP_TYPE
+
+
+# "security_path_chown arg1 type STRUCT is unsupported", and no uprobe may sleep.
+REFUSED_BY_5_15 = {"on_chown", "lsm_path_chown", "fmod_ret_path_chown", "on_module_load"}
+
+
+@pytest.mark.parametrize("mode", ["lsm", "fmod_ret"])
+def test_its_refusal_of_the_chown_hook_costs_no_other(monkeypatch, mode):
+    class StandIn(BpfObject):
+        def __init__(self, path):
+            super().__init__(path)
+            self.wanted = set(self.programs())
+
+        def leave_out(self, program):
+            self.wanted.remove(program)
+
+        def load(self):
+            if self.wanted & REFUSED_BY_5_15:
+                raise OSError(errno.EINVAL, "Invalid argument")
+
+    monkeypatch.setattr(loader, "BpfObject", StandIn)
+    guards = [f"{mode}_{guard}" for guard in (*enforcer.GUARDS, *enforcer.PATH_GUARDS)]
+
+    loaded = loader.load_with(Scope.TREE, True, guards)
+    loaded.object.close()
+
+    assert {*loader.SECURITY_PROGRAMS, *guards} - loaded.object.wanted == {
+        "on_chown",
+        f"{mode}_path_chown",
+    }
+    (caveat,) = caveats(enforcer.Way(mode, tuple(guards)).without(loaded.left_out))
+    assert "chown is reported, but not denied" in caveat

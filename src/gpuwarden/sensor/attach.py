@@ -56,7 +56,8 @@ class _Probed(NamedTuple):
 class Attachments:
     def __init__(self, loaded: loader.Loaded, may_probe_driver: bool) -> None:
         self._sensor = loaded.object
-        self._has_security_hooks = loaded.has_security_hooks
+        self._security_programs = loaded.security_programs
+        self._has_security_hooks = bool(self._security_programs)
         self._may_probe_driver = may_probe_driver
         self._probed = dict.fromkeys(_MODULES, _Probed())
         self._entry_link: int | None = None
@@ -65,12 +66,11 @@ class Attachments:
         for program in loader.TRACEPOINT_PROGRAMS:
             self._sensor.attach(program)
         self._entry_link = self._sensor.attach(ENTRY_TRACEPOINT)
-        if self._has_security_hooks:
-            try:
-                for program in loader.SECURITY_PROGRAMS:
-                    self._sensor.attach(program)
-            except OSError:  # as on aarch64 before Linux 6.4. What did attach does no harm.
-                self._has_security_hooks = False
+        try:
+            for program in self._security_programs:
+                self._sensor.attach(program)
+        except OSError:  # as on aarch64 before Linux 6.4. What did attach does no harm.
+            self._has_security_hooks = False
         yield Attachment("hooks", "security_hooks" if self._has_security_hooks else "tracepoints")
         yield Attachment("driver", "tracepoints")
         yield from self.follow_driver()

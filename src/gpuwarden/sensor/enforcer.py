@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -66,6 +66,13 @@ class Way(NamedTuple):
     def guards_paths(self) -> bool:
         return any(program.endswith(PATH_GUARDS) for program in self.programs)
 
+    @property
+    def guards_owners(self) -> bool:
+        return any(program in loader.CHOWN_PROGRAMS for program in self.programs)
+
+    def without(self, left_out: Collection[str]) -> "Way":
+        return Way(self.mode, tuple(name for name in self.programs if name not in left_out))
+
 
 def load_enforcing(
     scope: Scope, may_go_deep: bool, adopts_pins: bool = False
@@ -92,6 +99,7 @@ def load_enforcing(
             cause = f"the kernel refused the programs ({reason(error)})"
             forbidden |= {way.mode} if error.errno == errno.EPERM else set()
             continue
+        way = way.without(loaded.left_out)
         try:
             for program in way.programs:
                 loaded.object.attach(program)

@@ -1,6 +1,8 @@
 """Checks that this machine can run the sensor, and loads it."""
 
+import contextlib
 import errno
+import itertools
 import os
 import platform
 import sys
@@ -23,6 +25,8 @@ SECURITY_PROGRAMS = (
     *("on_mkdir", "on_mknod", "on_symlink", "on_unlink", "on_rmdir", "on_rename", "on_link"),
     *("on_chmod", "on_chown", "on_truncate", "on_mount"),
 )
+# Their hook takes structs by value, and before Linux 6.1 no program can attach to such a function.
+CHOWN_PROGRAMS = ("on_chown", "lsm_path_chown", "fmod_ret_path_chown")
 GUARD_PREFIXES = ("lsm_", "fmod_ret_", "kill_")
 # Best first.
 UPROBE_PROGRAMS = ("on_module_load", "on_module_load_resident")
@@ -31,7 +35,11 @@ UPROBE_PROGRAMS = ("on_module_load", "on_module_load_resident")
 class Loaded(NamedTuple):
     object: BpfObject
     uprobe_program: str
-    has_security_hooks: bool
+    left_out: frozenset[str]
+
+    @property
+    def security_programs(self) -> list[str]:
+        return [name for name in SECURITY_PROGRAMS if name not in self.left_out]
 
 
 def require_privileges() -> None:
@@ -91,31 +99,36 @@ def load_with(
     """Of the programs that enforce, only `guards` are loaded."""
     settings = layouts.SETTINGS.pack(scope, os.getpid(), procfs.own_pid_namespace())
 
-    def attempt(uprobe_program: str, with_security_hooks: bool) -> Loaded:
+    def attempt(uprobe_program: str, forgone: Collection[str]) -> Loaded:
         sensor = open_checked()
-        unwanted = {name for name in sensor.programs() if name.startswith(GUARD_PREFIXES)}
-        unwanted.update(UPROBE_PROGRAMS, () if with_security_hooks else SECURITY_PROGRAMS)
+        optional = {name for name in sensor.programs() if name.startswith(GUARD_PREFIXES)}
+        left_out = ({*optional, *UPROBE_PROGRAMS} - {uprobe_program, *guards}).union(forgone)
         try:
             sensor.set_constants(".rodata.settings", settings)
             expect_batches(sensor)
-            for name in unwanted - {uprobe_program, *guards}:
+            for name in left_out:
                 sensor.leave_out(name)
             prepare(sensor)
             sensor.load()
         except OSError:
             sensor.close()
             raise
-        return Loaded(sensor, uprobe_program, with_security_hooks)
+        return Loaded(sensor, uprobe_program, frozenset(left_out))
 
-    for with_security_hooks in (True, False) if may_go_deep else (False,):
-        for program in UPROBE_PROGRAMS:
+    def best_of(*choices: Collection[str]) -> Loaded:
+        for forgone, uprobe_program in itertools.product(choices, UPROBE_PROGRAMS):
             try:
-                return attempt(program, with_security_hooks)
+                return attempt(uprobe_program, forgone)
             except OSError as error:
                 refusal = error
-                if error.errno == errno.EPERM:  # which no other kind of uprobe would change
+                if error.errno == errno.EPERM:  # the kind of program is forbidden, not this one
                     break
-    raise refusal
+        raise refusal
+
+    if may_go_deep:
+        with contextlib.suppress(OSError):
+            return best_of((), CHOWN_PROGRAMS)
+    return best_of(SECURITY_PROGRAMS)
 
 
 def show_account() -> None:

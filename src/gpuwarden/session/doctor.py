@@ -24,6 +24,10 @@ NO_SLEEPABLE_PROBES = (
     "Attaches to tracepoints. GPU code that is not yet in memory is read after its load call, and "
     "may be missed; Linux 6.0 or later reads it in the call."
 )
+NO_CHOWN_HOOK = (
+    "Security hooks give the very files that a hook changes. Before Linux 6.1 a chown has none, "
+    "and its file is inferred from its name afterwards."
+)
 NO_SECURITY_HOOKS = (
     "This kernel refuses security hooks, so the fallback is tracepoints. Opens, mappings, execs "
     "and mounts are still exact. A rename, link, symlink, mkdir, removal, chmod or chown is "
@@ -102,10 +106,12 @@ def _sensor() -> Iterator[Check]:
         yield Check("sensor", "ok", "Loads, and attaches to tracepoints.")
     else:
         yield Check("sensor", "limited", NO_SLEEPABLE_PROBES)
-    if depths["hooks"] == "security_hooks":
-        yield Check("changes", "ok", "Security hooks give the very files that a hook changes.")
-    else:
+    if depths["hooks"] != "security_hooks":
         yield Check("changes", "limited", NO_SECURITY_HOOKS)
+    elif "on_chown" in loaded.left_out:
+        yield Check("changes", "limited", NO_CHOWN_HOOK)
+    else:
+        yield Check("changes", "ok", "Security hooks give the very files that a hook changes.")
     if depths["driver"] == "kprobes":
         yield Check("probes", "ok", "Kprobes attach to the driver's own functions.")
     elif nvidia.driver_version():

@@ -32,6 +32,7 @@ ALSO_PINNED = (
 NO_PATH_GUARDS = (
     "This kernel lacks CONFIG_SECURITY_PATH, so of a hook's changes only opens are denied."
 )
+NO_CHOWN_GUARD = "A hook's chown is reported, but not denied: that needs Linux 6.1 or later."
 
 
 def _host_mounts(scope: Scope) -> list[procfs.Mount]:
@@ -44,7 +45,9 @@ def _host_mounts(scope: Scope) -> list[procfs.Mount]:
 def caveats(way: Way) -> list[str]:
     if way.mode == "kill":
         return [ONLY_KILLS]
-    return [] if way.guards_paths else [NO_PATH_GUARDS]
+    if not way.guards_paths:
+        return [NO_PATH_GUARDS]
+    return [] if way.guards_owners else [NO_CHOWN_GUARD]
 
 
 class EnforcingSensor(LiveSensor):

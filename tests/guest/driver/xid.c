@@ -47,4 +47,4 @@ static ssize_t report(struct file *file, const char __user *from, size_t size, l
 	return size;
 }
 
-const struct proc_ops xid_operations = { .proc_write = report };
+const struct proc_ops xid_operations = { .proc_write = report, .proc_lseek = noop_llseek };
