@@ -115,6 +115,16 @@ def test_a_flood_casts_doubt_only_on_the_flooders_clients(node, first, second):
     assert (taken.target.relation, given.target.relation) == ("foreign", "foreign_before_loss")
 
 
+@pytest.mark.parametrize("is_new", [False, True])
+def test_a_floods_doubt_lasts_until_the_next_notice_could_come(node, first, second, is_new):
+    """The kernel gives one a second, so the flooder's free of this client goes unseen."""
+    node.close(first, 7)
+    node.layer.flooded(Flood(0, first.process.pid), first)
+    node.send(first, calls.new_client(client_of(first), file=8) if is_new else use(first))
+    node.send(second, calls.new_client(client_of(first), file=second.process.pid))
+    assert (node.send(second, use(first)).owner, node.verdicts()) == (None, [])
+
+
 def test_a_forged_answer_does_not_take_over_anothers_client(node, first, second):
     node.close(first, 7)  # so closes are seen
     node.send(second, calls.new_client(client_of(first), file=second.process.pid))

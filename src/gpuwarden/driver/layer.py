@@ -51,6 +51,7 @@ HARMLESS_LOSSES = (
     *("xids", "kernel_log", "uvm_events", "uvm_untracked"),
 )
 FLOOD_PAUSE = 60 * 10**9
+FLOOD_NOTICE_PERIOD = 10**9  # as in the sensor
 FLOODER_LIMIT = 8192
 
 
@@ -73,6 +74,7 @@ class DriverLayer:
         self._bursts = Bursts()
         self._repeated = RepeatedCalls()
         self._last_floods: BoundedCache[Tenant, int] = BoundedCache(FLOODER_LIMIT)
+        self._floods_end = 0
 
     @property
     def table_name(self) -> str | None:
@@ -118,6 +120,8 @@ class DriverLayer:
         if party := event.target or event.owner:
             self._ownerless += party.process is None
         effect = self._apply(call, decoder)
+        if (record.time or 0) < self._floods_end:
+            self._keep_in_doubt(call)
         events = (event, *self._take_ended(record.time)) if self._ended else (event,)
         return (*events, effect) if effect else events
 
@@ -137,6 +141,7 @@ class DriverLayer:
         """Only the flooder's own clients come into doubt, or a flood would excuse a crossing."""
         tenant = tenant_of(actor)
         self._graph.doubt_tenant(tenant)
+        self._floods_end = max(self._floods_end, record.time + FLOOD_NOTICE_PERIOD)
         last, self._last_floods[tenant] = self._last_floods.get(tenant), record.time
         if last is not None and record.time - last < FLOOD_PAUSE:
             return ()
@@ -181,6 +186,16 @@ class DriverLayer:
             self._files.address_space_initialised(record.file, call.actor)
         self._gpus.observe(call)
         return self._lifecycle.apply(call, decoder) or self._sharing.apply(call, decoder)
+
+    def _keep_in_doubt(self, call: Call) -> None:
+        """Until the sensor's next notice is due, a flooder's frees are lost without one."""
+        tenant = tenant_of(call.actor)
+        noticed = self._last_floods.get(tenant)
+        if noticed is None or (call.record.time or 0) >= noticed + FLOOD_NOTICE_PERIOD:
+            return
+        for handle in (call.client_handle, call.at_exit().get("hObjectNew", 0)):
+            if (client := self._graph.client(handle)) and client.tenant == tenant:
+                self._graph.doubt(client)
 
     def _new_decoder(self) -> Decoder:
         abi = abi_for(self.version)
