@@ -14,7 +14,7 @@ from typing import NamedTuple
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from gpuwarden.sensor import enforcer, loader
+from gpuwarden.sensor import attach, enforcer, loader
 from gpuwarden.sensor.layouts import Scope
 from gpuwarden.sensor.objects import BpfObject
 from gpuwarden.session.enforcement import caveats
@@ -153,3 +153,14 @@ def test_its_refusal_of_the_chown_hook_costs_no_other(monkeypatch, mode):
     }
     (caveat,) = caveats(enforcer.Way(mode, tuple(guards)).without(loaded.left_out))
     assert "chown is reported, but not denied" in caveat
+
+
+@pytest.mark.parametrize(
+    ("last_helper", "notes"), [("BPF_FUNC_task_pt_regs", 1), ("BPF_FUNC_find_vma", 0)]
+)
+def test_a_kernel_without_find_vma_is_said_to_miss_mprotect(
+    monkeypatch, tmp_path, last_helper, notes
+):
+    (tmp_path / "btf").write_text(f"\0find_vma\0{last_helper}\0__BPF_FUNC_MAX_ID\0")
+    monkeypatch.setattr(loader, "KERNEL_BTF", tmp_path / "btf")
+    assert ["mprotect" in gap.note for gap in attach.kernel_gaps()] == [True] * notes

@@ -45,6 +45,14 @@ _MODULES = {
 RELOADED = Gap(
     "The driver was unloaded and loaded again at once, so its first calls may be missing."
 )
+NO_FIND_VMA = Gap(
+    "Before Linux 5.17, code that a hook makes executable by mprotect, and its ELF interpreter, "
+    "are not reported unless --enforce denies them."
+)
+
+
+def kernel_gaps() -> list[Gap]:
+    return [] if loader.kernel_has("BPF_FUNC_find_vma") else [NO_FIND_VMA]
 
 
 class _Probed(NamedTuple):
@@ -73,6 +81,7 @@ class Attachments:
             self._has_security_hooks = False
         yield Attachment("hooks", "security_hooks" if self._has_security_hooks else "tracepoints")
         yield Attachment("driver", "tracepoints")
+        yield from kernel_gaps()
         yield from self.follow_driver()
 
     def follow_driver(self) -> Iterator[Record]:

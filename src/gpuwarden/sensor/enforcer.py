@@ -117,11 +117,7 @@ def load_enforcing(
 def _ways(may_go_deep: bool) -> Iterator[Way]:
     """The best first."""
     if may_go_deep:
-        names = loader.KERNEL_BTF.read_bytes()
-
-        def has(function: str) -> bool:
-            return f"\0{function}\0".encode() in names
-
+        has = loader.kernel_has
         optional = (guard for guard in (*PATH_GUARDS, COMPAT_GUARD) if has(f"security_{guard}"))
         guards = (*GUARDS, *optional)
         if has("bpf_lsm_file_ioctl") and _may_be_active():

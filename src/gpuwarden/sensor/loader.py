@@ -63,6 +63,11 @@ def require_kernel_btf() -> None:
     )
 
 
+def kernel_has(name: str) -> bool:
+    """Whether its BTF names this function, type or constant."""
+    return f"\0{name}\0".encode() in KERNEL_BTF.read_bytes()
+
+
 def open_checked(architecture: str | None = None) -> BpfObject:
     """Opens the sensor for an architecture and checks its layouts. This needs no privileges."""
     architecture = architecture or platform.machine()

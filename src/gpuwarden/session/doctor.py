@@ -14,7 +14,7 @@ from gpuwarden.model.errors import UserError, reason
 from gpuwarden.model.records import Attachment
 from gpuwarden.model.text import as_text
 from gpuwarden.sensor import libbpf, loader, pins
-from gpuwarden.sensor.attach import Attachments
+from gpuwarden.sensor.attach import Attachments, kernel_gaps
 from gpuwarden.sensor.enforcer import load_enforcing
 from gpuwarden.sensor.layouts import Scope
 from gpuwarden.session.enforcement import caveats
@@ -112,6 +112,7 @@ def _sensor() -> Iterator[Check]:
         yield Check("changes", "limited", NO_CHOWN_HOOK)
     else:
         yield Check("changes", "ok", "Security hooks give the very files that a hook changes.")
+    yield from (Check("mappings", "limited", gap.note) for gap in kernel_gaps())
     if depths["driver"] == "kprobes":
         yield Check("probes", "ok", "Kprobes attach to the driver's own functions.")
     elif nvidia.driver_version():
