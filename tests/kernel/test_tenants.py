@@ -105,7 +105,7 @@ EACH_CROSSING = pytest.mark.parametrize(
 
 
 def share_with_everyone(client):
-    client.share(client.make_memory(), RIGHT_TO_DUPLICATE, WITH_ALL)
+    client.share(client.handle, RIGHT_TO_DUPLICATE, WITH_ALL)
 
 
 def write_through_debugger(client):

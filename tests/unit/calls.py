@@ -85,8 +85,8 @@ def policy(kind, mask, target=0, action=0):
     return struct.pack("<IIHBx", target, mask, kind, action)
 
 
-def share(client, share_policy):
-    return escape(0x35, words(client, MEMORY) + share_policy + bytes(4), 20)
+def share(client, share_policy, handle=MEMORY):
+    return escape(0x35, words(client, handle) + share_policy + bytes(4), 20)
 
 
 def export(client, file, many=False, handle=MEMORY):

@@ -170,6 +170,7 @@ def test_what_every_cuda_program_does_is_silent():
         yield debugger(client, client)
         yield calls.control(client, NEW, 0x83DE0309, words(0x3A))
         yield calls.uvm_map(client, MEMORY)
+        yield calls.share(client, policy(1, 1))  # cuIpcGetMemHandle
 
     assert alone(start_up) == []
 
@@ -186,7 +187,7 @@ def test_what_every_cuda_program_does_is_silent():
     ],
 )
 def test_share_policies_in_each_of_their_three_forms(share_policy, expected):
-    assert alone(lambda c: [calls.share(c, share_policy)]) == expected
+    assert alone(lambda c: [calls.share(c, share_policy, handle=c)]) == expected
     assert alone(lambda c: [calls.control(c, c, 0xD04, share_policy)]) == expected
     assert alone(lambda c: [calls.control(c, c, 0xD06, words(MEMORY) + share_policy)]) == expected
 

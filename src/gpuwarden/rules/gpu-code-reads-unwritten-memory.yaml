@@ -4,16 +4,10 @@ title: GPU code reads on-chip memory that it never writes
 severity: low
 description: >
   A kernel that loads shared or local memory and stores none gets what an earlier kernel left there.
-  This is a static signal: it says what the code could do, and not that it ran. cuBLASLt is left
-  out, or every training job would raise it.
+  This is a static signal: it says what the code could do, and not that it ran.
 events: [gpu.module_load]
 match:
   signals: [unwritten-shared-read, unwritten-local-read]
-exceptions:
-  - name: cublaslt
-    when:
-      source: {glob: "*/libcublasLt*.so*"}
-    reason: It has benign kernels of this kind. A workload can give its own file that name.
 escalate:
   to: medium
   when: {provenance: anonymous}
@@ -28,7 +22,6 @@ examples:
   match:
     - {signals: [unwritten-shared-read], provenance: file, source: /app/probe}
     - {signals: [hash-rounds, unwritten-local-read], provenance: anonymous}
+    - {signals: [unwritten-shared-read], source: /app/libcublasLt.so.12}
   benign:
     - {signals: [], provenance: anonymous}
-    - {signals: [unwritten-shared-read], source: /usr/local/cuda/lib64/libcublasLt.so.12}
-    - {signals: [unwritten-shared-read], source: /site-packages/x.libs/libcublasLt-1a2b3c4d.so.12}

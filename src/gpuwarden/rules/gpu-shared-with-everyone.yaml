@@ -9,6 +9,15 @@ events: [driver.ioctl]
 match:
   grant: {exists: true}
   grant.audience: everyone
+exceptions:
+  - name: cuda-ipc
+    when:
+      name: NV_ESC_RM_SHARE
+      object_class: NV01_MEMORY_LOCAL_USER
+      not: {grant.rights: [nice, debug, perfmon]}
+    reason: >
+      cuIpcGetMemHandle lets everyone duplicate that one allocation. Another tenant that does so
+      raises gpu-memory-crosses-tenants.
 escalate: {to: high, when: {grant.rights: debug}}
 message: >
   {process.comm} (pid {process.pid}) in {container.id|process.role} asked to grant {grant.rights} on
@@ -20,6 +29,12 @@ references: [CWE-732]
 examples:
   match:
     - grant: {audience: everyone, rights: [duplicate]}
+    - name: NV_ESC_RM_SHARE
+      object_class: NV01_MEMORY_LOCAL_USER
+      grant: {audience: everyone, rights: [duplicate, debug]}
   benign:
+    - name: NV_ESC_RM_SHARE
+      object_class: NV01_MEMORY_LOCAL_USER
+      grant: {audience: everyone, rights: [duplicate]}
     - grant: {audience: process, rights: [debug]}
     - grant: {audience: client, rights: [duplicate]}
