@@ -21,6 +21,9 @@ MACHINES = {
     "aarch64": ("virt", "max", "ttyAMA0"),
 }
 
+# On a busy host the emulated timers look broken, and the kernel would panic or use a coarse clock.
+KERNEL_OPTIONS = "quiet panic=-1 mitigations=off no_timer_check tsc=reliable"
+
 INIT = """#!/bin/busybox sh
 /bin/busybox --install -s /bin
 set -e
@@ -124,7 +127,7 @@ def boot(series, command, results, kernel_options=""):
                 *(qemu, "-machine", machine, "-accel", "tcg"),
                 *("-cpu", cpu, "-m", "2G", "-nic", "none", "-nographic", "-no-reboot"),
                 *("-kernel", kernel / f"boot/vmlinuz-{release}", "-initrd", results / "initramfs"),
-                *("-append", f"console={console} quiet panic=-1 mitigations=off {kernel_options}"),
+                *("-append", f"console={console} {KERNEL_OPTIONS} {kernel_options}"),
                 *("-virtfs", f"{share},path=/,mount_tag=host,readonly=on"),
                 *("-virtfs", f"{share},path={results},mount_tag=results"),
             ],
