@@ -24,12 +24,12 @@ BACKLOG_SECONDS = 5
 ROLL_CALL_SECONDS = 1
 EXCEPTION_NS = 10**9
 PROCESS_LIMIT = 65536
+DEPARTED_LIMIT = 8192
 HELD_LIMIT = 4096
 GPU_LIMIT = 64
 
 _EXCEPTION, _CHANNEL_STOPPED = 13, 43
 _UVM_SETUP = (0x30000001, 37)  # UVM_INITIALIZE, UVM_REGISTER_GPU
-_ALIVE = float("inf")
 
 
 class FaultOptions(NamedTuple):
@@ -52,7 +52,8 @@ class Faults:
         self._scope, self._cgroup, self._introduce = scope, cgroup, introduce
         self._xids = Xids(scope == Scope.NODE, options.nvml)
         self._uvm = UvmConsumer() if options.uvm else None
-        self._known_until: BoundedCache[int, float] = BoundedCache(PROCESS_LIMIT)
+        self._living: BoundedCache[int, bool] = BoundedCache(PROCESS_LIMIT)
+        self._departed_until: BoundedCache[int, float] = BoundedCache(DEPARTED_LIMIT)
         self._held: deque[tuple[float, Xid]] = deque()
         self._details: BoundedCache[str | None, deque[Xid]] = BoundedCache(GPU_LIMIT)
         self._looked_up: set[int] = set()  # the kernel will not tell of their exits
@@ -78,10 +79,11 @@ class Faults:
                 if is_setup and self._uvm and record.pid:
                     self._uvm.follow(record.pid)
             elif type(record) is ProcessInfo:
-                self._known_until[record.pid] = _ALIVE
+                self._living[record.pid] = True
                 self._looked_up.discard(record.pid)
             elif type(record) is ProcessExit:
-                self._known_until[record.pid] = time.monotonic() + AFTERLIFE_SECONDS
+                self._living.pop(record.pid)
+                self._departed_until[record.pid] = time.monotonic() + AFTERLIFE_SECONDS
                 self._looked_up.discard(record.pid)
             yield record
 
@@ -142,7 +144,7 @@ class Faults:
             self._details.pop(xid.pci)
 
     def _is_known(self, pid: int) -> bool:
-        return (self._known_until.get(pid) or 0) > time.monotonic()
+        return self._living.get(pid) or (self._departed_until.get(pid) or 0) > time.monotonic()
 
     def _look_up(self, pid: int) -> Iterator[Record]:
         if self._scope == Scope.TREE or self._is_known(pid):
@@ -152,7 +154,7 @@ class Faults:
                 yield from self._announce(gpu_users.describe(pid))
 
     def _announce(self, process: ProcessInfo) -> Iterator[Record]:
-        self._known_until[process.pid] = _ALIVE
+        self._living[process.pid] = True
         self._looked_up.add(process.pid)
         yield from self._introduce(process)
         yield process
