@@ -52,7 +52,7 @@ NO_FIND_VMA = Gap(
 
 
 def kernel_gaps() -> list[Gap]:
-    return [] if loader.kernel_has("BPF_FUNC_find_vma") else [NO_FIND_VMA]
+    return [] if loader.known_to_kernel("BPF_FUNC_find_vma") else [NO_FIND_VMA]
 
 
 class _Probed(NamedTuple):

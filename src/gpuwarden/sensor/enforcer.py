@@ -34,6 +34,7 @@ PATH_GUARDS = (
     *("path_chmod", "path_chown", "path_truncate", "path_rename", "path_link"),
 )
 COMPAT_GUARD = "file_ioctl_compat"  # where a kernel lacks it, file_ioctl sees 32-bit callers too
+LSM_SUPPORT = "bpf_lsm_file_ioctl"
 # Before this function came (Linux 6.2, and later 6.1 releases), an LSM program was skipped while
 # it slept for another task on the same CPU, which a workload could arrange.
 SAFE_TO_SLEEP = "__bpf_prog_enter_sleepable_recur"
@@ -117,12 +118,12 @@ def load_enforcing(
 def _ways(may_go_deep: bool) -> Iterator[Way]:
     """The best first."""
     if may_go_deep:
-        has = loader.kernel_has
-        optional = (guard for guard in (*PATH_GUARDS, COMPAT_GUARD) if has(f"security_{guard}"))
-        guards = (*GUARDS, *optional)
-        if has("bpf_lsm_file_ioctl") and _may_be_active():
+        optional = {f"security_{guard}": guard for guard in (*PATH_GUARDS, COMPAT_GUARD)}
+        known = loader.known_to_kernel(*optional, LSM_SUPPORT, SAFE_TO_SLEEP)
+        guards = (*GUARDS, *(guard for hook, guard in optional.items() if hook in known))
+        if LSM_SUPPORT in known and _may_be_active():
             programs = tuple(f"lsm_{guard}" for guard in guards)
-            if has(SAFE_TO_SLEEP):
+            if SAFE_TO_SLEEP in known:
                 yield Way("lsm", ("lsm_sleepable_ioctl", *programs[1:]))
             yield Way("lsm", programs)
         yield Way("fmod_ret", tuple(f"fmod_ret_{guard}" for guard in guards))

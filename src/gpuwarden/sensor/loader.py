@@ -63,9 +63,10 @@ def require_kernel_btf() -> None:
     )
 
 
-def kernel_has(name: str) -> bool:
-    """Whether its BTF names this function, type or constant."""
-    return f"\0{name}\0".encode() in KERNEL_BTF.read_bytes()
+def known_to_kernel(*names: str) -> set[str]:
+    """Those of these functions, types and constants that its BTF names. That is megabytes long."""
+    btf = KERNEL_BTF.read_bytes()
+    return {name for name in names if f"\0{name}\0".encode() in btf}
 
 
 def open_checked(architecture: str | None = None) -> BpfObject:
