@@ -31,6 +31,7 @@ from gpu_code_corpus import (
 
 from gpuwarden.gpucode.client import ImageParser
 from gpuwarden.gpucode.sass import OPERATIONS, read_function
+from gpuwarden.model.records import GpuCode
 
 LEAST_SPEED_RATIO = 10
 BURST = 2500
@@ -193,15 +194,12 @@ def burst() -> bool:
     """Distinct loads, submitted at once, as the monitor would."""
     images = [SAMPLE.read_bytes() + number.to_bytes(8) for number in range(BURST)]
     hashes = [hashlib.sha256(image).hexdigest() for image in images]
-    parsed = 0
     with ImageParser() as parser:
         started = time.monotonic()
         for sha256, image in zip(hashes, images, strict=True):
             parser.submit(sha256, image)
         submitted = time.monotonic()
-        while parser.pending:
-            select.select([parser], [], [])
-            parsed += sum(summary.analysed for summary in parser.poll())
+        parsed = sum(summary.analysed for summary in _results(parser))
     print(
         f"{parsed:,} of {BURST:,} cubins of {len(images[0]) >> 10} KiB parsed in "
         f"{time.monotonic() - started:.1f} s; submitting took {(submitted - started) * 1e3:.0f} ms"
@@ -238,10 +236,14 @@ def _parse_in_turn(images: dict[str, bytes]) -> int:
     with ImageParser() as parser:
         for sha256, image in images.items():
             parser.submit(sha256, image)
-            while parser.pending:
-                select.select([parser], [], [])
-                parsed += sum(summary.reason is None for summary in parser.poll())
+            parsed += sum(summary.reason is None for summary in _results(parser))
     return parsed
+
+
+def _results(parser: ImageParser) -> Iterator[GpuCode]:
+    while parser.pending:
+        select.select([parser], [], [])
+        yield from parser.poll()
 
 
 if __name__ == "__main__":
